@@ -1,0 +1,1 @@
+"""Learn, teach and look inside product-key memory."""

@@ -1,0 +1,1 @@
+"""What a memory holds and does: models in, plain data out."""

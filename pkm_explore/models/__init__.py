@@ -1,0 +1,1 @@
+"""Language models that hold a memory, and their folders on disk."""

@@ -1,0 +1,1 @@
+"""Pictures: plain data in, figures out. The app and notebooks share them."""
