@@ -1,0 +1,49 @@
+"""Watch or change what memories do during a call, without touching the modules.
+
+A forward hook is state on a module, so two threads that share a model would see each other's. A probe lives in a
+context variable and is seen only by the thread that set it.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from pkm_explore.memory.layer import ProductKeyMemory
+
+
+class Call(NamedTuple):
+    """One call of one memory, with the leading axes of its input flattened to `token`."""
+
+    layer: "ProductKeyMemory"
+    input: Tensor  # (token, dim)
+    slots: Tensor  # (token, head, k)
+    weights: Tensor  # (token, head, k)
+    output: Tensor  # (token, out_dim)
+
+
+Probe = Callable[[Call], Tensor | None]
+"""Returns an output to use instead, or None to leave it."""
+
+_probes: ContextVar[tuple[Probe, ...]] = ContextVar("probes", default=())
+
+
+@contextmanager
+def probing(*probes: Probe) -> Iterator[None]:
+    """Show every call of a memory inside the block to the probes, in order, after those of outer blocks."""
+    token = _probes.set(_probes.get() + probes)
+    try:
+        yield
+    finally:
+        _probes.reset(token)
+
+
+def probed_output(call: Call) -> Tensor:
+    for probe in () if torch.compiler.is_compiling() else _probes.get():
+        if (output := probe(call)) is not None:
+            call = call._replace(output=output)
+    return call.output
