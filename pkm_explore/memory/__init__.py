@@ -1,6 +1,7 @@
 """The method: search, layer, query normalisation and optimiser. Knows nothing of text."""
 
 from pkm_explore.memory.config import MemoryConfig
+from pkm_explore.memory.kernels import reference_path
 from pkm_explore.memory.layer import ProductKeyMemory
 from pkm_explore.memory.optimizer import MemoryOptimizer, make_optimizer
 from pkm_explore.memory.search import TopK, product_topk
@@ -19,4 +20,5 @@ __all__ = [
     "make_optimizer",
     "product_topk",
     "queue_topk",
+    "reference_path",
 ]
