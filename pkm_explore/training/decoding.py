@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import math
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -16,8 +17,9 @@ from pkm_explore.errors import UserError
 BLOCK = 65_536
 LONGEST_LINE = 50_000_000
 
-# Left to choose among all code pages, the library takes short Windows-1252 files for Baltic or Central European ones.
+# In order of preference. Given every code page to choose from, the library misreads short Windows-1252 files.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+GARBLED = 1.0  # nearly any bytes are valid Windows-1252, but Russian or Chinese read that way reach this chaos score
 NOT_TEXT = "this is a binary file, or text in an unusual encoding: save it as UTF-8"
 
 
@@ -74,12 +76,7 @@ def _decode(blocks: Iterator[bytes]) -> Iterator[str]:
         return
 
     sample = block + next(blocks, b"")
-    match = charset_normalizer.from_bytes(
-        _whole_characters(sample), cp_isolation=ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise UserError(NOT_TEXT)
-    encoding = "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+    encoding = _encoding(_whole_characters(sample))
     try:
         for text in codecs.iterdecode(chain([sample], blocks), encoding):
             line += text.count("\n")
@@ -89,10 +86,20 @@ def _decode(blocks: Iterator[bytes]) -> Iterator[str]:
         raise UserError(f"line {line} is not in the encoding of the lines before it: save the file as UTF-8") from error
 
 
+def _encoding(sample: bytes) -> str:
+    # With no threshold, UTF-8 that is full of symbols stays among the matches instead of losing to Windows-1252.
+    matches = charset_normalizer.from_bytes(sample, threshold=math.inf, cp_isolation=ENCODINGS)
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
+    if match is None or (match.encoding == "cp1252" and match.chaos >= GARBLED):
+        raise UserError(NOT_TEXT)
+    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+
 def _whole_characters(sample: bytes) -> bytes:
     """A sample that stops inside a character would rule out its own encoding, so end it before one."""
     if len(sample) == 2 * BLOCK:
-        for end in range(len(sample) - 4, BLOCK, -4):
+        step = 4 if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else 1
+        for end in range(len(sample) - 4, BLOCK, -step):
             inside_utf8 = 0x80 <= sample[end] < 0xC0
             inside_utf16 = any(0xDC <= byte < 0xE0 for byte in sample[end : end + 2])
             if not (inside_utf8 or inside_utf16):

@@ -22,8 +22,9 @@ def read_documents(paths: Sequence[str | Path], field: str | None = None) -> Ite
     """Stream the documents in some files and folders: one for each text file, JSON line or CSV row.
 
     `field` names the JSON field or CSV column that holds the text, `text` by default. A text file of more than a
-    million characters comes in consecutive pieces that join to the whole. Folders are read in sorted order, subfolders
-    included, without hidden files. A missing path or an unsupported kind of file is refused before anything is read.
+    million characters comes in consecutive pieces that join to the whole. Blank rows are left out, as are blank lines
+    at the start and end of a text file. Folders are read in sorted order, subfolders included, without hidden files.
+    A missing path or an unsupported kind of file is refused before anything is read.
     """
     if not paths:
         raise UserError(f"No text was given: name some {SUPPORTED}")
@@ -128,16 +129,20 @@ def _read(name: str, stream: BinaryIO, field: str | None, unpacked_limit: int | 
 
 
 def _pieces(blocks: Iterable[str]) -> Iterator[str]:
-    text, was_cut = "", False
+    """A text without the blank lines before and after it, in pieces of at most PIECE characters."""
+    text, started = "", False
     for block in blocks:
         text += block
+        if not started:
+            text = text[text.rfind("\n", 0, len(text) - len(text.lstrip())) + 1 :]
+            started = bool(text.strip())
         while len(text) > PIECE:
             # Tokenizers attach a space to the word after it, so the space goes with the next piece.
             cut = text.rfind("\n", PIECE // 2, PIECE) + 1 or max(text.rfind(" ", PIECE // 2, PIECE), 0) or PIECE
             yield text[:cut]
-            text, was_cut = text[cut:], True
-    if was_cut or text.strip():
-        yield text
+            text = text[cut:]
+    if started:
+        yield text[: text.find("\n", len(text.rstrip())) + 1 or None]
 
 
 def _at_most(blocks: Iterable[str], limit: int) -> Iterator[str]:
@@ -155,7 +160,7 @@ def _require_text(documents: Iterable[str], name: str) -> Iterator[str]:
         found = found or not document.isspace()
         yield document
     if not found:
-        raise UserError(f"{name}: it is empty, with no text to read")
+        raise UserError(f"{name}: there is no text in it (it is empty, or all its rows are)")
 
 
 def _one_line(error: Exception) -> str:

@@ -74,10 +74,10 @@ def csv_texts(lines: Iterator[str], field: str) -> Iterator[str]:
             continue
         if len(cells) <= column or any(cells[len(header.names) :]):
             raise UserError(
-                f"line {number} has {len(cells)} cells and the header has {len(header.names)}: "
+                f"line {number} has {len(cells)} cell(s) and the header has {len(header.names)}: "
                 f"fill in missing cells, and put text that contains {separator!r} in quotation marks"
             )
-        yield cells[column]
+        yield row[column].strip(" \t")
 
 
 def _find_header(top: list[str], field: str) -> Header:
@@ -96,7 +96,7 @@ def _find_header(top: list[str], field: str) -> Header:
     exact = (header for header in candidates if field in header.names)
     other_case = (header for header in candidates if field.casefold() in map(str.casefold, header.names))
     tables = (header for header in candidates if sum(map(bool, header.names)) > 1)
-    return next(chain(exact, other_case, tables, candidates))
+    return next(chain(exact, other_case, tables, candidates), Header(0, ",", []))
 
 
 def _position(names: list[str], field: str, where: str) -> int:
