@@ -34,8 +34,8 @@ _probes: ContextVar[tuple[Probe, ...]] = ContextVar("probes", default=())
 
 @contextmanager
 def probing(*probes: Probe) -> Iterator[None]:
-    """Show every call of a memory inside the block to the probes, in order, after those of outer blocks."""
-    token = _probes.set(_probes.get() + probes)
+    """Show every call of a memory inside the block to the probes, in order, before those of outer blocks."""
+    token = _probes.set(probes + _probes.get())
     try:
         yield
     finally:
