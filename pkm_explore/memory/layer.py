@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from pkm_explore.errors import UserError
 from pkm_explore.memory.config import MemoryConfig
+from pkm_explore.memory.kernels.autograd import fast_search
 from pkm_explore.memory.probe import Call, probed_output
 from pkm_explore.memory.query_norm import NORMS
 from pkm_explore.memory.search import TopK, product_topk
@@ -88,6 +89,8 @@ class ProductKeyMemory(nn.Module):
         precise = torch.promote_types(queries.dtype, torch.float32)  # sums of 16-bit scores would often tie
         if self.config.flat_keys:
             return TopK(*torch.einsum("thd,hnd->thn", queries, self.scaled_keys()).to(precise).topk(k))
+        if found := fast_search(queries, self.scaled_keys(), k):  # a kernel for the two lines below, if there is one
+            return found
         scores_a, scores_b = self.sub_key_scores(queries).to(precise).unbind(-2)
         return product_topk(scores_a, scores_b, k)
 

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from pkm_explore.errors import UserError
-from pkm_explore.memory.values import ReadLog, ValueTable, add_to_dense_gradient, read_logs, row_gradients
+from pkm_explore.memory.rows import RowGradient, RowState, row_gradient
+from pkm_explore.memory.values import LoggedTable, ValueTable, claim
 
 
 def make_optimizer(
@@ -22,8 +22,7 @@ def make_optimizer(
 ) -> "MemoryOptimizer":
     """An optimiser for all of `module`. Values learn at `value_lr`, by default ten times `lr`, as each is seldom read.
 
-    The values' gradient is kept in the optimiser and not in `.grad`. So clip with `max_grad_norm`, which covers it,
-    and to throw a gradient away without a step call the optimiser's `zero_grad`, not the module's.
+    Clip with `max_grad_norm`. `clip_grad_norm_` gives the same result, but builds a gradient as large as the table.
     """
     tables = {id(part.weight): part.weight for part in module.modules() if isinstance(part, ValueTable)}
     groups: list[dict[str, Any]] = [
@@ -44,45 +43,60 @@ class MemoryOptimizer(torch.optim.Optimizer):
         defaults = {"lr": lr, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0, "row_wise": False, "fused": True}
         super().__init__(groups, defaults)
         self.max_grad_norm = max_grad_norm
-        self._logs: dict[Tensor, ReadLog] = {}
         self._claim_tables()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        for table in self._claim_tables():
+            table.grad = None
         super().zero_grad(set_to_none)
-        self._claim_tables()
-        for log in self._logs.values():
-            log.clear()
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        self._claim_tables()
         by_row = {
-            table: _take_gradient(table, log) for table, log in self._logs.items() if log or table.grad is not None
+            table: row_gradient(table, reads) for table in self._claim_tables() if (reads := table.take_gradient())
         }
-        if self.max_grad_norm is not None:
-            self._clip([gradient for _, gradient in by_row.values()], self.max_grad_norm)
+        scale = None if self.max_grad_norm is None else self._clip(list(by_row.values()), self.max_grad_norm)
         for group in self.param_groups:
             if not group["row_wise"]:
                 self._adamw(group)
                 continue
             for table in group["params"]:
                 if table in by_row:
-                    self._update_rows(group, table, *by_row[table])
+                    settings = float(group["lr"]), float(group["betas"][1]), float(group["eps"])
+                    by_row[table].update(table, self._row_state(table), scale, *settings)
+                    torch.autograd.graph.increment_version(table)  # autograd does not see a kernel write
         return loss
 
-    def _claim_tables(self) -> None:
-        """Have the tables log their reads for this optimiser."""
-        tables = [table for group in self.param_groups if group["row_wise"] for table in group["params"]]
-        self._logs = {table: read_logs.setdefault(id(table), ReadLog()) for table in tables}
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        # PyTorch has just rounded all state to its parameter's dtype, which may be 16-bit.
+        for group, saved_group in zip(self.param_groups, state_dict["param_groups"], strict=True):
+            for table, number in zip(group["params"], saved_group["params"], strict=True):
+                if group["row_wise"] and (saved := state_dict["state"].get(number)):
+                    del self.state[table]
+                    for name, part in self._row_state(table)._asdict().items():
+                        part.copy_(saved[name])
 
-    def _clip(self, row_wise: list[Tensor], max_norm: float) -> None:
-        dense = [weight.grad for group in self.param_groups if not group["row_wise"] for weight in group["params"]]
-        gradients = [gradient for gradient in dense if gradient is not None] + row_wise
-        scale = (max_norm / (nn.utils.get_total_norm(gradients) + 1e-6)).clamp(max=1)
-        for gradient in gradients:
-            gradient.mul_(scale)
+    def _claim_tables(self) -> list[LoggedTable]:
+        return [claim(table, self) for group in self.param_groups if group["row_wise"] for table in group["params"]]
+
+    def _row_state(self, table: Tensor) -> RowState:
+        if not self.state[table]:
+            precise = torch.promote_types(table.dtype, torch.float32)
+            self.state[table] = {name: table.new_zeros(len(table), dtype=precise) for name in RowState._fields}
+        return RowState(**self.state[table])
+
+    def _clip(self, by_row: list[RowGradient], max_norm: float) -> Tensor:
+        """Scale the ordinary gradients down, and return the scale for the rows' update."""
+        weights = [weight for group in self.param_groups if not group["row_wise"] for weight in group["params"]]
+        dense = [weight.grad for weight in weights if weight.grad is not None]
+        norm = nn.utils.get_total_norm(dense + [gradient.norm() for gradient in by_row])
+        scale = (max_norm / (norm + 1e-6)).clamp(max=1)
+        if dense:
+            torch._foreach_mul_(dense, scale)
+        return scale
 
     def _adamw(self, group: dict[str, Any]) -> None:
         weights = [weight for weight in group["params"] if weight.grad is not None]
@@ -109,39 +123,3 @@ class MemoryOptimizer(torch.optim.Optimizer):
             maximize=False,
             **settings,
         )
-
-    def _update_rows(self, group: dict[str, Any], table: Tensor, rows: Tensor, gradient: Tensor) -> None:
-        state = self.state[table]
-        if not state:
-            state.update(mean_square=table.new_zeros(len(table)), correction=table.new_zeros(len(table)))
-        square = gradient.square().mean(1)
-        rate = (1 - group["betas"][1]) * (square != 0).to(square.dtype)  # a row read only by padding was not read
-        state["mean_square"][rows] = mean_square = state["mean_square"][rows].lerp(square, rate)
-        state["correction"][rows] = correction = state["correction"][rows].lerp(torch.ones_like(rate), rate)
-        deviation = (mean_square / correction.clamp(min=1e-12)).sqrt() + group["eps"]
-        table.index_add_(0, rows, gradient * (-group["lr"] / deviation[:, None]))
-
-
-def _take_gradient(table: Tensor, log: ReadLog) -> tuple[Tensor, Tensor]:
-    """Empty the log into (rows, their gradients), together with any `.grad`, such as a penalty on the table leaves."""
-    if table.grad is None:
-        rows, gradient = row_gradients(log)
-    else:
-        add_to_dense_gradient(table, log)
-        rows = table.grad.any(1).nonzero()[:, 0]
-        gradient, table.grad = table.grad[rows], None
-    log.clear()
-    return rows, gradient
-
-
-def _hand_tables_over(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """Before another kind of optimiser steps a table that ours has claimed, give the table ordinary gradients again."""
-    if read_logs and not isinstance(optimizer, MemoryOptimizer):
-        for group in optimizer.param_groups:
-            for weight in group["params"]:
-                if (log := read_logs.pop(id(weight), None)) is not None:
-                    add_to_dense_gradient(weight, log)
-                    log.clear()
-
-
-register_optimizer_step_pre_hook(_hand_tables_over)

@@ -1,27 +1,17 @@
 """The table of values, and how its gradient reaches an optimiser."""
 
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pkm_explore.memory.kernels.autograd import fast_weighted_sum
+from pkm_explore.memory.rows import Read, row_gradient
 
-class Read(NamedTuple):
-    """One backward pass through a table: row `slots[b, i]` has the gradient `weights[b, i] * gradient[b]`."""
-
-    slots: Tensor  # (bag, read)
-    weights: Tensor  # (bag, read)
-    gradient: Tensor  # (bag, width)
-
-
-class ReadLog(list[Read]):
-    """A table's gradient since the last step, in a form whose size does not depend on the table's."""
-
-
-# By id of the table's weight. The optimiser owns each log, so a table has ordinary gradients again once it is gone.
-read_logs: WeakValueDictionary[int, ReadLog] = WeakValueDictionary()
+# By id of the table's weight. A table logs its reads only while a row-wise optimiser is there to use them.
+_claims: WeakValueDictionary[int, torch.optim.Optimizer] = WeakValueDictionary()
 
 
 class ValueTable(nn.Module):
@@ -33,52 +23,75 @@ class ValueTable(nn.Module):
 
     def forward(self, slots: Tensor, weights: Tensor) -> Tensor:
         """Weighted sums of rows: (bag, read) twice -> (bag, width)."""
-        weights = weights.to(self.weight.dtype)
-        if not (torch.is_grad_enabled() and self.weight.requires_grad and id(self.weight) in read_logs):
-            return weighted_sum(self.weight, slots, weights)
-        return weighted_sum(self.weight.detach(), slots, weights) + _LogRead.apply(self.weight, slots, weights.detach())
+        table = self.weight
+        weights = weights.to(table.dtype)
+        if not (torch.is_grad_enabled() and table.requires_grad and id(table) in _claims):
+            return weighted_sum(table, slots, weights)
+        return weighted_sum(table.detach(), slots, weights) + _LogRead.apply(table, slots, weights.detach())
 
 
 def weighted_sum(table: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
-    return F.embedding_bag(slots, table, per_sample_weights=weights, mode="sum")
+    sums = fast_weighted_sum(table, slots, weights)
+    return F.embedding_bag(slots, table, per_sample_weights=weights, mode="sum") if sums is None else sums
 
 
-def row_gradients(reads: list[Read]) -> tuple[Tensor, Tensor]:
-    """The distinct rows that were read (row,), and the summed gradient of each (row, width)."""
-    gradient = torch.cat([read.gradient for read in reads])
-    weights = torch.cat([read.weights.flatten() for read in reads])
-    bag_sizes = torch.cat([torch.full_like(read.slots[:, 0], read.slots.shape[1]) for read in reads])
-    bags = torch.repeat_interleave(bag_sizes)
-    slots, order = torch.cat([read.slots.flatten() for read in reads]).sort(stable=True)
-    rows, counts = slots.unique_consecutive(return_counts=True)
-    # The forward pass turned round: now each row sums over the bags that read it.
-    starts = counts.cumsum(0) - counts
-    return rows, F.embedding_bag(bags[order], gradient, starts, per_sample_weights=weights[order], mode="sum")
+class LoggedTable(nn.Parameter):
+    """A table whose gradient waits in `reads` until something asks for `.grad`.
+
+    The row-wise optimiser takes the reads and never asks. Whatever does ask, such as `clip_grad_norm_`, a module's
+    `zero_grad` or another optimiser, finds the ordinary gradient, at the ordinary cost.
+    """
+
+    @property
+    def reads(self) -> list[Read]:
+        return self.__dict__.setdefault("_reads", [])
+
+    @property
+    def grad(self) -> Tensor | None:
+        dense = super().grad
+        if reads := self.take_reads():
+            if dense is None:
+                self.grad = dense = torch.zeros_like(self)
+            row_gradient(dense, reads).add_to(dense)
+        return dense
+
+    @grad.setter
+    def grad(self, dense: Tensor | None) -> None:
+        self.take_reads()
+        Tensor.grad.__set__(self, dense)  # type: ignore[attr-defined]
+
+    def take_reads(self) -> list[Read]:
+        return self.__dict__.pop("_reads", [])
+
+    def take_gradient(self) -> list[Read]:
+        """The whole gradient as reads, leaving none behind."""
+        if super().grad is None:
+            return self.take_reads()
+        dense, self.grad = self.grad, None
+        assert dense is not None
+        every_row = torch.arange(len(self), device=self.device)[:, None]
+        return [Read(every_row, dense.new_ones(every_row.shape), dense)]
 
 
-def add_to_dense_gradient(table: Tensor, reads: list[Read]) -> None:
-    if reads:
-        if table.grad is None:
-            table.grad = torch.zeros_like(table)
-        table.grad.index_add_(0, *row_gradients(reads))
+def claim(table: Tensor, optimizer: torch.optim.Optimizer) -> LoggedTable:
+    """Have `table` log its reads for as long as `optimizer` lives."""
+    table.__class__ = LoggedTable  # in place, since modules and optimisers already hold this object
+    assert isinstance(table, LoggedTable)
+    _claims[id(table)] = optimizer
+    return table
 
 
 class _LogRead(torch.autograd.Function):
     """Zero in the forward pass. In the backward pass it logs the read, where autograd would fill a whole table."""
 
     @staticmethod
-    def forward(ctx: Any, table: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
+    def forward(ctx: Any, table: LoggedTable, slots: Tensor, weights: Tensor) -> Tensor:
         ctx.table = table
         ctx.save_for_backward(slots, weights)
-        return table.new_zeros(()).expand(len(slots), table.shape[1])
+        return torch.zeros((), dtype=table.dtype, device=table.device).expand(len(slots), table.shape[1])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, None]:
         slots, weights = ctx.saved_tensors
-        read = Read(slots, weights, gradient.detach().clone(memory_format=torch.contiguous_format))
-        log = read_logs.get(id(ctx.table))
-        if log is None:  # the optimiser went away between the two passes
-            add_to_dense_gradient(ctx.table, [read])
-        else:
-            log.append(read)
+        ctx.table.reads.append(Read(slots, weights, gradient.detach().clone(memory_format=torch.contiguous_format)))
         return None, None, None

@@ -1,0 +1,82 @@
+"""The kernels as differentiable functions. `kernels` is the module `cpu` or `cuda`."""
+
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from pkm_explore.memory.kernels import kernels_for
+from pkm_explore.memory.rows import Read
+from pkm_explore.memory.search import TopK
+
+MAX_SUB_KEYS = 4096
+MAX_K = 256
+
+
+def fast_search(queries: Tensor, keys: Tensor, k: int) -> TopK | None:
+    """Queries (token, head, key_dim) against keys (head, 2, n, key_dim / 2), or None if no kernel serves them."""
+    kernels = kernels_for(queries, keys)
+    if kernels is None or keys.shape[2] > MAX_SUB_KEYS or k > MAX_K:
+        return None
+    if queries.shape[1:] != (len(keys), 2 * keys.shape[3]):
+        return None  # PyTorch words the error
+    if torch.is_autocast_enabled(queries.device.type):
+        if not queries.is_cuda:
+            return None
+        queries, keys = (part.to(torch.get_autocast_dtype("cuda")) for part in (queries, keys))
+    queries, keys = queries.contiguous(), keys.contiguous()
+    if torch.is_grad_enabled():
+        return TopK(*_Search.apply(kernels, queries, keys, k))
+    return TopK(*kernels.search(queries, keys, k))
+
+
+def fast_weighted_sum(table: Tensor, slots: Tensor, weights: Tensor) -> Tensor | None:
+    """Weighted sums of a table's rows, (bag, read) twice -> (bag, width), or None if no kernel serves them."""
+    kernels = kernels_for(weights, table, slots)
+    if kernels is None or not table.is_contiguous():
+        return None
+    if slots.dtype != torch.long or slots.ndim != 2 or slots.shape != weights.shape:
+        return None
+    slots, weights = slots.contiguous(), weights.contiguous()
+    if torch.is_grad_enabled():
+        return _WeightedSum.apply(kernels, table, slots, weights)
+    return kernels.weighted_sum(table, slots, weights)
+
+
+class _Search(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernels: ModuleType, queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        scores, slots = kernels.search(queries, keys, k)
+        ctx.kernels = kernels
+        ctx.save_for_backward(queries, keys, slots)
+        ctx.set_materialize_grads(False)  # or autograd would make zeros for the slots
+        return scores, slots
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return None, None, None, None
+        return None, *ctx.kernels.search_backward(*ctx.saved_tensors, gradient.contiguous()), None
+
+
+class _WeightedSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernels: ModuleType, table: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
+        ctx.kernels = kernels
+        ctx.save_for_backward(table, slots, weights)
+        return kernels.weighted_sum(table, slots, weights)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        table, slots, weights = ctx.saved_tensors
+        gradient, table_gradient, weight_gradient = gradient.contiguous(), None, None
+        if ctx.needs_input_grad[1]:
+            table_gradient = torch.zeros_like(table)
+            ctx.kernels.RowGradient(Read(slots, weights, gradient)).add_to(table_gradient)
+        if ctx.needs_input_grad[3]:
+            weight_gradient = ctx.kernels.row_dots(table, slots, gradient)
+        return None, table_gradient, None, weight_gradient
