@@ -32,6 +32,13 @@ def read_documents(paths: Sequence[str | Path], field: str | None = None) -> Ite
     return (document for path, files in sources for document in _require_text(_read_files(files, field), str(path)))
 
 
+def read_text(paths: Sequence[str | Path], field: str | None = None) -> str:
+    """All the text in some files and folders as one string, with a blank line between documents."""
+    files = [file for path in paths for file in _files(Path(path).expanduser())]
+    texts = (("" if _kind(file.name) in PLAIN else "\n\n").join(_read_files([file], field)) for file in files)
+    return "\n\n".join(_require_text(filter(None, texts), ", ".join(map(str, paths))))
+
+
 def read_upload(name: str, data: bytes, field: str | None = None, limit: int | None = None) -> str:
     """The text of an uploaded file, with a blank line between documents. Refused once it passes `limit` characters."""
     kind = _supported_kind(name)

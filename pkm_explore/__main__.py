@@ -1,0 +1,3 @@
+from pkm_explore.cli import main
+
+main()

@@ -1,0 +1,122 @@
+"""Does the memory earn its place? Loss with it and without, and how evenly its slots are used."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pkm_explore.analysis.prediction import batch_losses, with_mean_outputs, without_memory
+from pkm_explore.analysis.windows import batched, windows_of
+from pkm_explore.errors import UserError
+from pkm_explore.memory.probe import Call, probing
+from pkm_explore.models.graft import Graft
+from pkm_explore.models.language_model import LanguageModel
+
+
+class Usage(NamedTuple):
+    """Both figures depend on how much text was read."""
+
+    usage: float
+    """The share of slots that got any weight."""
+    kl: float
+    """From even use, in nats: 0 if all slots get the same weight, ln(slots) if one gets it all."""
+    dead: int
+
+    @classmethod
+    def of(cls, slot_weights: Tensor) -> "Usage":
+        shares = slot_weights.double() / slot_weights.double().sum().clamp(min=1e-30)
+        used = int((shares > 0).sum())
+        return cls(used / len(shares), math.log(len(shares)) + shares.xlogy(shares).sum().item(), len(shares) - used)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    tokens: int
+    loss: float
+    """Mean nats a token, like the other losses."""
+    loss_without_memory: float | None = None
+    """With every memory's output replaced by its mean. In a graft, by the mean of the block it stands in for."""
+    usage: float | None = None
+    """Of several memories, the mean. Likewise the next two."""
+    kl: float | None = None
+    effective_slots: float | None = None
+    """exp of the entropy of a head's weights, averaged over tokens and heads."""
+    loss_of_original: float | None = None
+    """For a graft: the pretrained model untouched."""
+
+    @property
+    def recovered(self) -> float | None:
+        """For a graft: the share that the memory wins back of what replacing the block by its mean costs."""
+        if self.loss_of_original is None or self.loss_without_memory in (None, self.loss_of_original):
+            return None
+        assert self.loss_without_memory is not None
+        return (self.loss_without_memory - self.loss) / (self.loss_without_memory - self.loss_of_original)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in {**vars(self), "recovered": self.recovered}.items() if value is not None}
+
+    def rows(self) -> list[tuple[str, str]]:
+        """(name, figure), for people."""
+        losses = {
+            "": self.loss,
+            " without the memory": self.loss_without_memory,
+            " of the original": self.loss_of_original,
+        }
+        others = [
+            ("Share of the block recovered", self.recovered, ".1%"),
+            ("Slots used", self.usage, ".1%"),
+            ("KL from even use", self.kl, ".2f"),
+            ("Effective slots a head", self.effective_slots, ".1f"),
+        ]
+        return [
+            ("Tokens", f"{self.tokens:,}"),
+            *(
+                (f"Loss{name}", f"{loss:.4f} (perplexity {math.exp(loss):,.2f})")
+                for name, loss in losses.items()
+                if loss is not None
+            ),
+            *((name, format(value, style)) for name, value, style in others if value is not None),
+        ]
+
+
+def evaluate(
+    model: LanguageModel, documents: Iterable[str], progress: Callable[[int], Any] = lambda tokens: None
+) -> Evaluation:
+    """Each document is read from its own start, and every token is scored once."""
+    texts: Iterable[list[int]] = (model.tokenizer.encode([document])[0] for document in documents)
+    if model.memories and not model.mean_outputs:
+        texts = list(texts)
+        model = with_mean_outputs(model, texts)
+    slot_weights = {layer: torch.zeros(memory.config.slots).double() for layer, memory in model.memories.items()}
+    sums: Counter[str] = Counter()
+    tokens = lookups = 0
+    for batch in batched(model, (window for ids in texts for window in windows_of(model, ids))):
+        calls: list[Call] = []
+        with probing(calls.append):
+            losses = {"loss": batch_losses(model, batch)}
+        if model.memories:
+            with without_memory(model):
+                losses["loss_without_memory"] = batch_losses(model, batch)
+        if isinstance(model.network, Graft):
+            with probing(model.network.as_original):
+                losses["loss_of_original"] = batch_losses(model, batch)
+        sums.update({name: loss.sum().item() for name, loss in losses.items()})
+        for call in calls:
+            slots, weights = (part[batch.served.flatten()].cpu() for part in (call.slots, call.weights.double()))
+            slot_weights[model.layer_of(call.layer)].index_add_(0, slots.flatten(), weights.flatten())
+            sums.update(effective_slots=(-weights.xlogy(weights).sum(-1)).exp().sum().item())
+            lookups += weights.shape[0] * weights.shape[1]
+        tokens += len(losses["loss"])
+        progress(len(losses["loss"]))
+    if tokens == 0:
+        raise UserError("There is no text to evaluate on")
+    figures = {name: sums[name] / tokens for name in losses}
+    if usages := [Usage.of(weights) for weights in slot_weights.values()]:
+        figures["usage"], figures["kl"] = fmean(use.usage for use in usages), fmean(use.kl for use in usages)
+        figures["effective_slots"] = sums["effective_slots"] / lookups
+    return Evaluation(tokens, **figures)

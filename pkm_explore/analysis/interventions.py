@@ -1,0 +1,72 @@
+"""Change what a memory returns, and measure what follows."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pkm_explore.analysis.windows import last_window, memory_calls
+from pkm_explore.errors import UserError
+from pkm_explore.memory.probe import Call, probing
+from pkm_explore.models.language_model import LanguageModel
+
+
+class SlotEffect(NamedTuple):
+    slot: int
+    effect: float
+    """The target's log-probability with the slot less that without it: positive if the slot helps."""
+    control_slot: int
+    control_effect: float
+    """The same when a random slot's value, made as long, is taken away in its place."""
+
+
+def with_changes(model: LanguageModel, layer: int, slots: Tensor, changes: Tensor, description: str) -> LanguageModel:
+    return replace(model, edits=model.edits.adding(model.memories, layer, slots.to(model.device), changes, description))
+
+
+def scale_slots(model: LanguageModel, layer: int, slots: list[int], factor: float) -> LanguageModel:
+    """Multiply some slots' values: by 0 to silence them. They are still read, with the same weights."""
+    model.check_slots(slots, layer)
+    if not math.isfinite(factor):
+        raise UserError(f"The factor must be a finite number, not {factor}")
+    if not slots:
+        return model
+    rows = torch.tensor(sorted(set(slots)))
+    named = f"slot{'s' * (len(rows) > 1)} {', '.join(map(str, rows.tolist()))}"
+    description = f"Silenced {named}" if factor == 0 else f"Multiplied {named} by {factor:g}"
+    return with_changes(model, layer, rows, (factor - 1) * model.values(layer, rows), description)
+
+
+@torch.no_grad()
+def slot_effects(model: LanguageModel, layer: int, ids: list[int], target: int, slots: list[int]) -> list[SlotEffect]:
+    """Take each slot in turn out of what the last of `ids` reads, and see how the prediction of `target` changes.
+
+    Removing a random slot that was not read would change nothing, and so prove nothing. The control is a push of the
+    same size in a random slot's direction.
+    """
+    window, memory = last_window(model, ids)[None], model.memories[layer]
+    read = memory_calls(model, window, [layer])[layer]
+    rows = torch.tensor(slots, device=model.device)
+    controls = torch.randint(memory.config.slots, rows.shape, generator=torch.Generator().manual_seed(len(ids)))
+    values, control_values = model.values(layer, rows), model.values(layer, controls)
+    control_values = torch.nn.functional.normalize(control_values, dim=1) * values.norm(dim=1, keepdim=True)
+
+    bag_slots, bag_weights = memory.bags(read.slots[-1:], read.weights[-1:])
+    weights = (bag_weights * (bag_slots == rows[:, None, None])).sum(-1).repeat(2, 1)  # (trial, bag)
+    sums = weights[:, :, None].to(values) * torch.cat([values, control_values])[:, None, :]
+    removed = memory.gated(read.input[-1].expand(len(sums), -1), sums.flatten(0, 1))
+    removed = torch.cat([torch.zeros_like(removed[:1]), removed])  # the first trial removes nothing
+
+    def remove(call: Call) -> Tensor | None:
+        if call.layer is not memory:
+            return None
+        output = call.output.unflatten(0, (len(removed), -1)).clone()
+        output[:, -1] -= removed
+        return output.flatten(0, 1)
+
+    with probing(remove):
+        scores = model.logits(model.hidden(window.expand(len(removed), -1))[:, -1]).log_softmax(-1)[:, target]
+    effects, control_effects = (scores[0] - scores[1:]).view(2, -1).tolist()
+    return [SlotEffect(*row) for row in zip(slots, effects, controls.tolist(), control_effects, strict=True)]

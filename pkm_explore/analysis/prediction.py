@@ -1,0 +1,90 @@
+"""What a model predicts, with its memory and without."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pkm_explore.analysis.windows import NO_TARGET, Windows, batched, last_window, memory_calls, windows_of
+from pkm_explore.errors import UserError
+from pkm_explore.memory.probe import Call, probing
+from pkm_explore.models.language_model import LanguageModel
+
+
+@torch.no_grad()
+def next_log_probabilities(model: LanguageModel, ids: list[int]) -> Tensor:
+    """Of the token after `ids`: (vocabulary,)."""
+    if not ids and model.start_token is None:
+        raise UserError("This model needs at least one token to predict from")
+    return model.logits(model.hidden(last_window(model, ids)[None])[0, -1]).log_softmax(-1).cpu()
+
+
+def top_tokens(model: LanguageModel, scores: Tensor, count: int) -> list[tuple[str, float]]:
+    best, ids = scores.topk(max(0, min(count, len(scores))))
+    return [
+        (model.tokenizer.vocabulary[token], score) for token, score in zip(ids.tolist(), best.tolist(), strict=True)
+    ]
+
+
+@torch.no_grad()
+def batch_losses(model: LanguageModel, batch: Windows) -> Tensor:
+    """In nats, for each target in order."""
+    predicted = batch.targets != NO_TARGET
+    hidden, targets = model.hidden(batch.ids)[predicted], batch.targets[predicted]
+    parts = zip(hidden.split(512), targets.split(512), strict=True)  # logits are far wider than hidden states
+    return torch.cat([F.cross_entropy(model.logits(part), target, reduction="none") for part, target in parts])
+
+
+def token_losses(model: LanguageModel, ids: list[int], start: int = 0, stop: int | None = None) -> Tensor:
+    """The loss of each of tokens `start` to `stop`. A first token that nothing predicts gets NaN."""
+    losses = [batch_losses(model, batch).cpu() for batch in batched(model, windows_of(model, ids, start, stop))]
+    unpredicted = model.start_token is None and start == 0 and len(ids) > 0
+    return torch.cat([torch.full((int(unpredicted),), torch.nan), *losses])
+
+
+def mean_loss(model: LanguageModel, ids: list[int]) -> float:
+    losses = token_losses(model, ids)[model.start_token is None :]
+    if len(losses) == 0:
+        raise UserError("The text is too short to have a loss: there is no token to predict")
+    return losses.mean().item()
+
+
+def without_memory(model: LanguageModel, layer: int | None = None) -> AbstractContextManager[Any]:
+    """Inside the block, one memory's output (by default every memory's) is replaced by its mean."""
+
+    def use_mean(call: Call) -> Tensor | None:
+        own = model.layer_of(call.layer)
+        return model.mean_outputs[own].to(call.output).expand_as(call.output) if layer in (None, own) else None
+
+    return probing(use_mean)
+
+
+def with_mean_outputs(model: LanguageModel, texts: Iterable[list[int]]) -> LanguageModel:
+    """The model, with each memory's mean output measured on some texts unless it is known already."""
+    if model.mean_outputs or not model.memories:
+        return model
+    sums, count = dict.fromkeys(model.memories, torch.tensor(0.0)), 0
+    for batch in batched(model, (window for ids in texts for window in windows_of(model, ids))):
+        count += int(batch.served.sum())
+        for layer, call in memory_calls(model, batch.ids, model.memories).items():
+            sums[layer] = sums[layer] + call.output[batch.served.flatten()].float().sum(0)
+    return replace(model, mean_outputs={layer: total / max(count, 1) for layer, total in sums.items()})
+
+
+def generate(model: LanguageModel, ids: list[int], count: int, temperature: float, seed: int) -> str:
+    """Sample up to `count` more tokens. Two models given one seed get the same noise, so they part only by choice."""
+    noise = torch.Generator().manual_seed(seed)
+    written: list[int] = []
+    for _ in range(count):
+        scores = next_log_probabilities(model, ids + written)
+        gumbel = -torch.empty_like(scores).exponential_(generator=noise).log()
+        token = int((scores + temperature * gumbel).argmax())
+        if token == model.start_token:
+            break
+        written.append(token)
+    lead = ids[-1:]  # some tokenizers drop the space that starts a text
+    return model.tokenizer.decode(lead + written)[len(model.tokenizer.decode(lead)) :]

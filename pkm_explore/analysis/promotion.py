@@ -1,0 +1,38 @@
+"""Which next tokens a slot promotes: its value, read straight through the final norm's gain and the unembedding.
+
+This is the direct path only. The layers above the memory may add to it or undo it; `slot_effects` measures the whole.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from pkm_explore.models.language_model import LanguageModel
+
+
+@torch.no_grad()
+def output_directions(model: LanguageModel, layer: int, slots: Tensor, heads: Tensor, mean_gate: Tensor) -> Tensor:
+    """What slots add to the unembedding's input at weight 1, up to the final norm's scale: (slot, width).
+
+    `heads` (slot,) matters only if heads are concatenated, and `mean_gate` (out_dim,) only if there is a gate.
+    """
+    memory = model.memories[layer]
+    directions = model.values(layer, slots)
+    if memory.config.combine == "concat":
+        in_place = nn.functional.one_hot(heads.to(model.device), memory.config.heads)
+        directions = (in_place[:, :, None] * directions[:, None, :]).flatten(1)
+    if memory.config.gate:
+        directions = memory.gate_out(directions * mean_gate.to(directions))
+    if isinstance(model.final_norm, nn.LayerNorm):
+        directions = directions - directions.mean(1, keepdim=True)
+    return directions * getattr(model.final_norm, "weight", 1)
+
+
+@torch.no_grad()
+def logit_changes(model: LanguageModel, directions: Tensor) -> Iterator[Tensor]:
+    """(slot, vocabulary) in chunks, centred, since raising every logit alike changes nothing."""
+    if model.unembedding is not None:
+        for chunk in directions.split(512):
+            changes = (chunk @ model.unembedding[: len(model.tokenizer)].T).float()
+            yield changes.sub_(changes.mean(1, keepdim=True))

@@ -1,0 +1,63 @@
+"""A two-dimensional map on which slots with similar values lie close together."""
+
+import warnings
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pkm_explore.analysis.labels import token_list
+
+MOST_FITTED, NEIGHBOURS, REGIONS = 16_384, 15, 24
+
+
+def lay_out(values: Tensor, slot_weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Positions (slot, 2) by UMAP of the values' directions, and the region (slot,) in which each lies.
+
+    UMAP is fitted to the most-read slots. In a larger memory each other slot goes beside the fitted one most like it.
+    """
+    directions = F.normalize(values, dim=1)
+    fitted = slot_weights.argsort(descending=True, stable=True)[:MOST_FITTED]
+    landmarks = directions[fitted]
+    found = _umap(landmarks) if len(fitted) > NEIGHBOURS else F.pad(landmarks, (0, 1))[:, :2]
+    regions = _regions(found)
+    positions, region_of = torch.empty(len(values), 2), torch.empty(len(values), dtype=torch.uint8)
+    if len(fitted) < len(values):
+        nearest = torch.cat([(chunk @ landmarks.T).argmax(1) for chunk in directions.split(2048)])
+        jitter = torch.randn(len(values), 2, generator=torch.Generator().manual_seed(0)) * 0.01 * found.std()
+        positions, region_of = found[nearest] + jitter, regions[nearest]
+    positions[fitted], region_of[fitted] = found, regions
+    return positions, region_of
+
+
+def label_regions(vocabulary: list[str], region_of: Tensor, fire_ids: Tensor, fire_shares: Tensor) -> list[str]:
+    """Name each region by the tokens on which its slots fire most, beyond what the other regions' do."""
+    totals = torch.zeros(int(region_of.max()) + 1, len(vocabulary))
+    totals.index_put_((region_of.long()[:, None].expand_as(fire_ids), fire_ids.long()), fire_shares, accumulate=True)
+    scores, ids = (totals.square() / totals.sum(0).clamp(min=1e-9)).topk(3)
+    return [
+        token_list([vocabulary[token] for token in best[score > 0].tolist()]) or "unread"
+        for score, best in zip(scores, ids, strict=True)
+    ]
+
+
+def _umap(directions: Tensor) -> Tensor:
+    # Exact neighbours: at this size a matrix product is quicker than compiling UMAP's approximate search.
+    nearest = [(chunk @ directions.T).topk(NEIGHBOURS) for chunk in directions.split(2048)]
+    similarities, neighbours = (torch.cat(column) for column in zip(*nearest, strict=True))
+    distances = (1 - similarities).clamp(min=0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about features of UMAP that are not used here
+        from umap import UMAP
+
+        known = (neighbours.numpy(), distances.numpy())
+        umap = UMAP(NEIGHBOURS, metric="cosine", init="pca", n_epochs=200, precomputed_knn=known, random_state=0)
+        umap.force_approximation_algorithm = True  # or a small memory's neighbours would be searched again
+        return torch.from_numpy(umap.fit_transform(directions.numpy())).nan_to_num()
+
+
+def _regions(positions: Tensor) -> Tensor:
+    from sklearn.cluster import KMeans
+
+    count = min(REGIONS, max(1, len(positions.unique(dim=0)) // 16))
+    return torch.from_numpy(KMeans(count, n_init=1, random_state=0).fit_predict(positions.numpy())).to(torch.uint8)

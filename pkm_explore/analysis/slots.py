@@ -1,0 +1,162 @@
+"""Everything about one slot, and ways to find slots."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pkm_explore.analysis.index import Context, SlotIndex
+from pkm_explore.analysis.labels import Label, label_slots, token_list
+from pkm_explore.analysis.prediction import top_tokens
+from pkm_explore.analysis.promotion import logit_changes, output_directions
+from pkm_explore.models.language_model import LanguageModel
+
+SHOWN_TOKENS = 10
+
+
+class Found(NamedTuple):
+    slot: int
+    label: Label
+    score: float
+
+
+@dataclass(frozen=True)
+class SlotReport:
+    """Without an index, only the label and the promoted and suppressed tokens are filled in."""
+
+    slot: int
+    layer: int
+    label: Label
+    promotes: list[tuple[str, float]]
+    """(token, its logit's change at weight 1, before the final norm's scaling)."""
+    suppresses: list[tuple[str, float]]
+    indexed_tokens: int = 0
+    reads: int = 0
+    """How often a head took it in the indexed text. 0 means that it never fired."""
+    share: float = 0.0
+    """Of all the weight that the memory gave out."""
+    head_shares: list[float] = field(default_factory=list)
+    fires_on: list[tuple[str, float]] = field(default_factory=list)
+    """(token, its share of this slot's weight)."""
+    strongest: list[Context] = field(default_factory=list)
+    weaker: list[Context] = field(default_factory=list)
+    histogram: list[int] = field(default_factory=list)
+    """Reads by weight, in equal bins from 0 to 1."""
+
+
+class GridLine(NamedTuple):
+    """A row or a column of one head's grid: the n slots that share one sub-key."""
+
+    sub_key: int
+    busiest: list[Found]
+    """Scored by their share of the weight that this head gave the line."""
+    fires_on: list[tuple[str, int]]
+    """(token, how many of the line's slots have it among their top three), of the slots that this head reads most."""
+    members: int
+    """How many such slots there are."""
+
+
+@dataclass(frozen=True)
+class Slots:
+    """One memory of a model, with its index if it has one."""
+
+    model: LanguageModel
+    layer: int
+    index: SlotIndex | None
+
+    def labels(self, slots: list[int]) -> list[Label]:
+        vocabulary = self.model.tokenizer.vocabulary
+        if self.index is not None:
+            return label_slots(self.index, vocabulary, slots)
+        changes = logit_changes(self.model, self._directions(torch.tensor(slots, dtype=torch.long)))
+        promoted = [ids for chunk in changes for ids in chunk.topk(3).indices.tolist()] or [[]] * len(slots)
+        return [Label("", token_list(vocabulary[token] for token in ids)) for ids in promoted]
+
+    def report(self, slot: int) -> SlotReport:
+        model, index = self.model, self.index
+        model.check_slots([slot], self.layer)
+        changes = next(logit_changes(model, self._directions(torch.tensor([slot]))), torch.zeros(1, 0))[0]
+        promotes = [pair for pair in top_tokens(model, changes, SHOWN_TOKENS) if pair[1] > 0]
+        suppresses = [(token, -fall) for token, fall in top_tokens(model, -changes, SHOWN_TOKENS) if fall > 0]
+        known = slot, self.layer, self.labels([slot])[0], promotes, suppresses
+        if index is None:
+            return SlotReport(*known)
+        strongest, weaker = index.contexts(slot)
+        fire_tokens = zip(index.fire_ids[slot].tolist(), index.fire_shares[slot].tolist(), strict=True)
+        return SlotReport(
+            *known,
+            indexed_tokens=index.tokens,
+            reads=int(index.reads[slot]),
+            share=float(index.slot_weights[slot] / index.slot_weights.sum()),
+            head_shares=F.normalize(index.head_weights[slot], p=1, dim=0).tolist(),
+            fires_on=[(model.tokenizer.vocabulary[token], share) for token, share in fire_tokens if share > 0],
+            strongest=strongest,
+            weaker=weaker,
+            histogram=index.histogram[slot].tolist(),
+        )
+
+    @torch.no_grad()
+    def nearest(self, slot: int, count: int = 6) -> list[Found]:
+        """By the cosine of their stored values."""
+        table = self.model.memories[self.layer].values.weight
+        cosines = (table @ table[slot] / (table.norm(dim=1) * table[slot].norm()).clamp(min=1e-12)).cpu()
+        cosines[slot] = 0
+        return self.best(cosines, count)
+
+    def grid_lines(self, slot: int, head: int, count: int = 6) -> tuple[GridLine, GridLine] | None:
+        """The slot's row and column in a head's grid. None without an index, or with flat keys, which share nothing."""
+        config, index = self.model.memories[self.layer].config, self.index
+        if index is None or config.flat_keys:
+            return None
+        grid = torch.arange(config.slots).view(config.sub_keys, -1)
+
+        def describe(sub_key: int, line: Tensor) -> GridLine:
+            shares = torch.zeros(config.slots)
+            shares[line] = F.normalize(index.head_weights[line, head], p=1, dim=0)
+            # The index keeps tokens by slot, not by head, so slots that another head reads more would mislead.
+            own = line[(index.head_weights[line].argmax(1) == head) & (shares[line] > 0)]
+            ids = index.fire_ids[own, :3][index.fire_shares[own, :3] > 0]
+            common = top_tokens(self.model, ids.bincount(minlength=1), count)
+            fires_on = [(token, int(slots)) for token, slots in common if slots > 1]
+            return GridLine(sub_key, self.best(shares, count), fires_on, len(own))
+
+        row, column = divmod(slot, config.sub_keys)
+        return describe(row, grid[row]), describe(column, grid[:, column])
+
+    def word_tokens(self, word: str) -> list[int]:
+        """The token that a word is after a space and without one. If neither is one token, its last piece."""
+        spellings = self.model.tokenizer.encode([" " + word.strip(), word.strip()]) if word.strip() else [[]]
+        return list(dict.fromkeys(ids[0] for ids in spellings if len(ids) == 1)) or spellings[0][-1:]
+
+    def firing_on(self, ids: list[int], count: int = 20) -> list[Found]:
+        """Scored by the share of each slot's weight that came from these tokens, and ranked by the weight itself."""
+        if self.index is None:
+            return []
+        matches = torch.isin(self.index.fire_ids, torch.tensor(ids, dtype=torch.int32))
+        shares = (self.index.fire_shares.float() * matches).sum(1)
+        heaviest = self.best(shares * self.index.slot_weights, count)
+        return [found._replace(score=float(shares[found.slot])) for found in heaviest]
+
+    @torch.no_grad()
+    def promoting(self, token: int, count: int = 20) -> list[Found]:
+        """Scored by the change of the token's logit. Slots that never fired are left out."""
+        if self.model.unembedding is None:
+            return []
+        towards = self.model.unembedding[token] - self.model.unembedding[: len(self.model.tokenizer)].mean(0)
+        every_slot = torch.arange(self.model.memories[self.layer].config.slots)
+        changes = torch.cat([self._directions(slots) @ towards for slots in every_slot.split(4096)]).cpu()
+        return self.best(changes if self.index is None else changes * (self.index.reads > 0), count)
+
+    def best(self, scores: Tensor, count: int) -> list[Found]:
+        """The slots with the highest positive `scores` (slot,), labelled."""
+        best, slots = scores.topk(min(count, int((scores > 0).sum())))
+        return [Found(*parts) for parts in zip(slots.tolist(), self.labels(slots.tolist()), best.tolist(), strict=True)]
+
+    def _directions(self, slots: Tensor) -> Tensor:
+        if self.index is None:
+            heads, gate = torch.zeros_like(slots), torch.ones(())
+        else:
+            heads, gate = self.index.head_weights[slots].argmax(1), self.index.mean_gate
+        return output_directions(self.model, self.layer, slots, heads, gate)

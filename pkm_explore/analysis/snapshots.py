@@ -1,0 +1,85 @@
+"""Glimpses of a memory during training, for a time-lapse."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pkm_explore.analysis.prediction import batch_losses
+from pkm_explore.analysis.trace import trace_tokens
+from pkm_explore.analysis.windows import batched, windows_of
+from pkm_explore.memory.probe import Call, probing
+from pkm_explore.models.files import pack, unpack, write_atomically
+from pkm_explore.models.folder import reading
+from pkm_explore.models.language_model import LanguageModel
+
+SNAPSHOTS = "snapshots.safetensors"
+SENTENCES = (
+    "The river flows north into the sea.",
+    "She was born in 1867 and died in 1934.",
+    'He said, "I do not know."',
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshots:
+    """Of one memory."""
+
+    tokens_trained: Tensor
+    """(snapshot,)"""
+    loss: Tensor
+    """(snapshot,), on held-out text."""
+    slot_weights: Tensor
+    """(snapshot, slot), summed over that text."""
+    tokens_measured: int
+    """The length of that text."""
+    sentences: list[list[str]]
+    """The tokens of a few fixed sentences."""
+    slots: Tensor
+    """(snapshot, token, head, k), for those sentences' tokens in a row."""
+    weights: Tensor
+
+
+def take_snapshot(model: LanguageModel, ids: list[int], tokens_trained: int) -> dict[str, Tensor]:
+    """The network must be in evaluation mode."""
+    totals = {layer: torch.zeros(memory.config.slots, device=model.device) for layer, memory in model.memories.items()}
+    losses = []
+    for batch in batched(model, windows_of(model, ids)):
+        calls: list[Call] = []
+        with probing(calls.append):
+            losses.append(batch_losses(model, batch))
+        for call in calls:
+            slots, weights = (part[batch.served.flatten()].flatten() for part in (call.slots, call.weights))
+            totals[model.layer_of(call.layer)].index_add_(0, slots, weights)
+    snapshot = {"tokens_trained": torch.tensor(tokens_trained), "loss": torch.cat(losses).mean().cpu()}
+    for layer, total in totals.items():
+        traces = [trace_tokens(model, model.tokenizer.split(sentence), layer) for sentence in SENTENCES]
+        snapshot[f"{layer}.slot_weights"] = total.bfloat16().cpu()
+        snapshot[f"{layer}.slots"] = torch.cat([trace.slots for trace in traces]).int()
+        snapshot[f"{layer}.weights"] = torch.cat([trace.weights for trace in traces]).half()
+    return snapshot
+
+
+def save_snapshots(snapshots: list[dict[str, Tensor]], model: LanguageModel, tokens: int, folder: Path) -> None:
+    stacked = {name: torch.stack([snapshot[name] for snapshot in snapshots]) for name in snapshots[0]}
+    facts: dict[str, Any] = {"tokens": tokens, "sentences": [model.tokenizer.split(text).pieces for text in SENTENCES]}
+    write_atomically(folder / SNAPSHOTS, pack(stacked, facts))
+
+
+def load_snapshots(folder: Path, layer: int) -> Snapshots | None:
+    if not (folder / SNAPSHOTS).exists():
+        return None
+    with reading(folder / SNAPSHOTS) as content:
+        tensors, facts = unpack(content)
+        slot_weights, slots, weights = (tensors[f"{layer}.{name}"] for name in ("slot_weights", "slots", "weights"))
+        return Snapshots(
+            tensors["tokens_trained"],
+            tensors["loss"],
+            slot_weights.float(),
+            facts["tokens"],
+            facts["sentences"],
+            slots.long(),
+            weights.float(),
+        )

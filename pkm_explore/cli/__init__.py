@@ -1,0 +1,42 @@
+"""The `pkm-explore` command. Each subcommand imports what it needs when it runs, so that --help answers at once."""
+
+import io
+import logging
+import sys
+
+import typer
+
+from pkm_explore.cli import building, inspecting, serving
+from pkm_explore.errors import UserError
+
+commands = typer.Typer(
+    help="Learn, teach and look inside product-key memory. With no command, opens the app.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+commands.command()(serving.app)
+commands.command()(inspecting.trace)
+commands.command("eval")(inspecting.evaluate)
+commands.command()(building.train)
+commands.command()(building.graft)
+commands.command()(building.index)
+commands.command()(serving.download)
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
+        arguments = ["app", *arguments]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")  # tokens may hold any character, and their own line ends
+    messages = logging.getLogger("pkm_explore")
+    messages.handlers, messages.propagate = [logging.StreamHandler()], False
+    messages.setLevel(logging.INFO)
+    try:
+        commands(arguments, prog_name="pkm-explore")
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")

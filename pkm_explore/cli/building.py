@@ -1,0 +1,164 @@
+"""`train`, `graft` and `index`: the commands that write a model folder."""
+
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from pkm_explore.cli.inspecting import figure_table
+from pkm_explore.cli.options import FILES_HELP, Device, Field, Files
+from pkm_explore.errors import UserError
+from pkm_explore.training.reading import read_dataset, read_documents
+
+if TYPE_CHECKING:
+    from pkm_explore.analysis.evaluation import Evaluation
+
+Sources = Annotated[list[Path] | None, Argument(help=FILES_HELP, show_default=False)]
+Out = Annotated[Path, Option(help="The model folder to make. One that exists is never overwritten.")]
+Dataset = Annotated[str | None, Option(help="A Hugging Face data set, as NAME or NAME:CONFIG, in place of files.")]
+Valid = Annotated[Path | None, Option(help="Text for the model card's figures. By default 2% is held out.")]
+Resume = Annotated[bool, Option("--resume", help="Go on from the last checkpoint in --out.")]
+Tokens = Annotated[int | None, Option(min=1, help="Train on this many tokens, not the preset's number.")]
+Seed = Annotated[int, Option(min=0)]
+Index = Annotated[bool, Option(help="End by building a slot index from the training text.")]
+Int8 = Annotated[bool, Option("--int8", help="Store the values in a quarter of the space.")]
+
+
+def train(
+    out: Out,
+    files: Sources = None,
+    preset: Annotated[Literal["quick", "tiny", "gpu"], Option(help="See docs/training.md.")] = "quick",
+    resume: Resume = False,
+    dataset: Dataset = None,
+    field: Field = None,
+    valid: Valid = None,
+    tokens: Tokens = None,
+    memory_layers: Annotated[str | None, Option(help="Layers with a memory, from 0, such as 3,6; or none.")] = None,
+    attention: Annotated[str, Option(help="standard, optimised, efficient, super or block_diagonal.")] = "standard",
+    seed: Seed = 0,
+    index: Index = True,
+    int8: Int8 = False,
+    device: Device = "auto",
+) -> None:
+    """Train a small transformer with a memory, from scratch, on your text."""
+    documents, held_out = _documents(files, dataset, field), read_documents([valid], field) if valid else None
+    from pkm_explore.training import runs
+    from pkm_explore.training.presets import TRAIN_PRESETS
+
+    recipe = TRAIN_PRESETS[preset]
+    layers = recipe.model.memory_layers if memory_layers is None else _layer_numbers(memory_layers)
+    model = replace(recipe.model, memory_layers=layers, attention=attention)
+    recipe = replace(recipe, model=model, tokens=tokens or recipe.tokens, seed=seed)
+    _report(
+        out, lambda: runs.train(recipe, runs.Run(documents, out, held_out, resume, device, index, int8, _command()))
+    )
+
+
+def graft(
+    base: Annotated[str, Argument(help="A GPT-2, Llama or GPT-NeoX model: its name on the hub, or its folder.")],
+    out: Out,
+    layer: Annotated[int, Option(help="The layer, from 0, whose feed-forward block the memory replaces.")],
+    files: Sources = None,
+    preset: Annotated[Literal["quick", "standard", "gpu"], Option(help="See docs/training.md.")] = "standard",
+    resume: Resume = False,
+    dataset: Dataset = None,
+    field: Field = None,
+    valid: Valid = None,
+    tokens: Tokens = None,
+    seed: Seed = 0,
+    index: Index = True,
+    int8: Int8 = False,
+    device: Device = "auto",
+) -> None:
+    """Train a memory to stand in for one feed-forward block of a pretrained model."""
+    documents, held_out = _documents(files, dataset, field), read_documents([valid], field) if valid else None
+    from pkm_explore.training import runs
+    from pkm_explore.training.presets import GRAFT_PRESETS
+
+    recipe = replace(GRAFT_PRESETS[preset], seed=seed)
+    if tokens:
+        imitated = max(1, tokens * recipe.tokens // (recipe.tokens + recipe.distil_tokens))
+        recipe = replace(recipe, tokens=imitated, distil_tokens=tokens - imitated)
+    run = runs.Run(documents, out, held_out, resume, device, index, int8, _command())
+    _report(out, lambda: runs.graft(base, layer, recipe, run))
+
+
+def index(
+    model: Annotated[str, Argument(help="tiny, distilgpt2 or a model folder.")],
+    files: Files,
+    out: Annotated[Path | None, Option(help="Make a new model folder. Without it, MODEL's index is replaced.")] = None,
+    credit: Annotated[str | None, Option(help="The text's source and licence, shown beside its contexts.")] = None,
+    field: Field = None,
+    device: Device = "auto",
+) -> None:
+    """Record what each slot fires on in a text, and draw the map of the slots."""
+    documents = read_documents(files, field)
+    from pkm_explore.models import folder
+    from pkm_explore.models.language_model import pick_device
+    from pkm_explore.training.runs import index_into, require_empty
+
+    source, credit = folder.find_folder(model), credit or ", ".join(file.name for file in files)
+    if out is None and model in folder.SHIPPED:
+        raise UserError(f"{model} is a shipped model and stays as it is: give --out for the indexed copy")
+    if out is not None:
+        require_empty(out)
+    core = folder.load_model(source, pick_device(device))
+    core.layer(None)
+    if out is None:
+        index_into(source, core, documents, credit)
+    else:
+        out.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".") as scratch:  # whole or not at all
+            copy = Path(scratch, "model")
+            copy.mkdir()
+            for file in filter(Path.is_file, source.iterdir()):
+                shutil.copyfile(file, copy / file.name)
+            index_into(copy, core, documents, credit)
+            if out.exists():
+                out.rmdir()
+            copy.rename(out)
+    _invite(out or source)
+
+
+def _documents(files: list[Path] | None, dataset: str | None, field: str | None) -> Iterator[str]:
+    if bool(files) == bool(dataset):
+        raise UserError("Give either text files or --dataset")
+    if not dataset:
+        return read_documents(files or [], field)
+    name, _, config = (dataset, "", "") if Path(dataset).exists() else dataset.partition(":")
+    return read_dataset(name, field, config or None)
+
+
+def _layer_numbers(text: str) -> tuple[int, ...]:
+    try:
+        return () if text == "none" else tuple(sorted({int(number) for number in text.split(",")}))
+    except ValueError:
+        raise UserError(f"--memory-layers takes numbers such as 3,6 or the word none, not {text!r}") from None
+
+
+def _command() -> str:
+    """The command as typed, without the folders of its paths: a model card gets shared."""
+    words = (Path(word).name if Path(word).is_absolute() or ".." in word else word for word in sys.argv[1:])
+    return shlex.join(["pkm-explore", *words])
+
+
+def _report(out: Path, run: Callable[[], "Evaluation | None"]) -> None:
+    try:
+        figures = run()
+    except KeyboardInterrupt:
+        print("\nStopped. To go on, give the same command with --resume.", file=sys.stderr)
+        raise Exit(130) from None
+    if figures:
+        print(figure_table(figures))
+    if figures is None or figures.usage is not None:
+        _invite(out)
+
+
+def _invite(folder: Path) -> None:
+    print(f"To look inside it: pkm-explore --model {shlex.quote(str(folder))}", file=sys.stderr)

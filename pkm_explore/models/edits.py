@@ -1,0 +1,55 @@
+"""An edit is a few changed rows laid over a memory's values. The table itself is never written."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pkm_explore.memory import ProductKeyMemory
+from pkm_explore.memory.probe import Call, Probe
+
+Memories = dict[int, ProductKeyMemory]
+
+
+class ChangedRows(NamedTuple):
+    slots: Tensor  # (row,), ascending
+    changes: Tensor  # (row, value_dim), added to the values
+
+
+@dataclass(frozen=True, eq=False)
+class Edits:
+    rows: dict[int, ChangedRows] = field(default_factory=dict)
+    """By layer. A table that layers share is listed under the first of them, and its edits reach them all."""
+    history: tuple[str, ...] = ()
+    """What was done, in words."""
+
+    def adding(self, memories: Memories, layer: int, slots: Tensor, changes: Tensor, description: str) -> "Edits":
+        owner = _owner(memories, memories[layer])
+        if owner in self.rows:
+            slots, changes = (torch.cat(pair) for pair in zip(self.rows[owner], (slots, changes), strict=True))
+        distinct, places = slots.unique(return_inverse=True)
+        summed = changes.new_zeros(len(distinct), changes.shape[1]).index_add(0, places, changes)
+        return Edits({**self.rows, owner: ChangedRows(distinct, summed)}, (*self.history, description))
+
+    def changes_of(self, memories: Memories, layer: int, slots: Tensor) -> Tensor | float:
+        rows = self.rows.get(_owner(memories, memories[layer]))
+        return 0.0 if rows is None else (slots[:, None] == rows.slots).to(rows.changes.dtype) @ rows.changes
+
+    def probe(self, memories: Memories) -> Probe:
+        def add_changes(call: Call) -> Tensor | None:
+            rows = self.rows.get(_owner(memories, call.layer)) if self.rows else None
+            if rows is None:
+                return None
+            slots, weights = call.layer.bags(call.slots, call.weights)
+            places = torch.searchsorted(rows.slots, slots.contiguous()).clamp(max=len(rows.slots) - 1)
+            weights = weights * (rows.slots[places] == slots)
+            weight_by_row = weights.new_zeros(len(slots), len(rows.slots)).scatter_add(1, places, weights)
+            # The output is linear in the values, gate or no gate, so the changes can be read on their own.
+            return call.output + call.layer.gated(call.input, weight_by_row.to(rows.changes.dtype) @ rows.changes)
+
+        return add_changes
+
+
+def _owner(memories: Memories, memory: ProductKeyMemory) -> int:
+    return next(layer for layer, other in memories.items() if other.values is memory.values)

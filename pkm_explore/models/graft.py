@@ -1,0 +1,80 @@
+"""A pretrained model in which a memory stands in for one feed-forward block."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pkm_explore.errors import UserError
+from pkm_explore.memory import ProductKeyMemory
+from pkm_explore.memory.probe import Call
+from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.models.pretrained import LAYOUTS, Base
+from pkm_explore.models.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class GraftConfig:
+    base: Base
+    layer: int
+    """The layer, counted from 0, whose feed-forward block is replaced."""
+    context: int
+    """Most tokens that the model is given at once."""
+    memory: dict[str, Any]
+    """Arguments of the `ProductKeyMemory`."""
+
+    @property
+    def notice(self) -> str:
+        return (
+            f"This memory was trained afterwards to imitate the feed-forward block of layer {self.layer}; "
+            "it was not there in pretraining."
+        )
+
+
+class StandIn(nn.Module):
+    """The block's mean output, plus a memory that has only the differences from it to learn."""
+
+    block_mean: Tensor
+
+    def __init__(self, width: int, memory: dict[str, Any]) -> None:
+        super().__init__()
+        self.memory = ProductKeyMemory(width, **memory)
+        self.register_buffer("block_mean", torch.zeros(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.memory(x) + self.block_mean
+
+
+class Graft(nn.Module):
+    def __init__(self, config: GraftConfig, pretrained: Any) -> None:
+        super().__init__()
+        self.config, self.pretrained = config, pretrained
+        blocks = getattr(pretrained.base_model, LAYOUTS[pretrained.config.model_type].blocks)
+        if not 0 <= config.layer < len(blocks):
+            raise UserError(f"{config.base.name} has layers 0 to {len(blocks) - 1}, not {config.layer}")
+        self.original_block = blocks[config.layer].mlp
+        self.stand_in = blocks[config.layer].mlp = StandIn(pretrained.config.hidden_size, config.memory)
+        self.eval()
+
+    def hidden(self, ids: Tensor) -> Tensor:
+        return self.pretrained.base_model(ids, use_cache=False).last_hidden_state
+
+    def as_original(self, call: Call) -> Tensor:
+        """A probe under which the model computes what it did before the graft."""
+        return self.original_block(call.input) - self.stand_in.block_mean
+
+    def language_model(self, tokenizer: Tokenizer) -> LanguageModel:
+        settings, head = self.pretrained.config, self.pretrained.get_output_embeddings()
+        return LanguageModel(
+            network=self,
+            tokenizer=tokenizer,
+            memories={self.config.layer: self.stand_in.memory},
+            context=min(self.config.context, settings.max_position_embeddings),
+            start_token=settings.bos_token_id,
+            body=self.hidden,
+            head=head,
+            unembedding=head.weight,
+            final_norm=getattr(self.pretrained.base_model, LAYOUTS[settings.model_type].final_norm),
+            mean_outputs={self.config.layer: torch.zeros(settings.hidden_size)},  # which leaves the block's mean
+        )

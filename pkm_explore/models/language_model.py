@@ -1,0 +1,106 @@
+"""What the analysis needs of a causal model, whether it is ours, a graft or a user's."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from pkm_explore.errors import UserError
+from pkm_explore.memory import ProductKeyMemory, reference_path
+from pkm_explore.memory.probe import probing
+from pkm_explore.models.edits import Edits
+from pkm_explore.models.tokenizer import END_OF_TEXT, Tokenizer
+from pkm_explore.models.transformer import Transformer
+
+
+@dataclass(frozen=True, eq=False)
+class LanguageModel:
+    """Read-only, so threads may share one. An edited model is a copy of this record around the same network."""
+
+    network: nn.Module
+    tokenizer: Tokenizer
+    memories: dict[int, ProductKeyMemory]
+    """By the number of the layer that holds each."""
+    context: int
+    """Most tokens that the network is given at once."""
+    start_token: int | None
+    """Put before every text, so that the first token has a prediction too."""
+    body: Callable[[Tensor], Tensor]
+    """ids (batch, length) -> (batch, length, ...), what `head` takes."""
+    head: Callable[[Tensor], Tensor]
+    """To logits. Apart from the body, since it is costly and often wanted at one position only."""
+    unembedding: Tensor | None
+    """(vocabulary, width), or None if it is not known."""
+    final_norm: nn.Module | None
+    mean_outputs: dict[int, Tensor] = field(default_factory=dict)
+    """Each memory's mean output on training text. "Without the memory" means with this in its place."""
+    edits: Edits = field(default_factory=Edits)
+
+    @classmethod
+    def of_transformer(cls, network: Transformer, tokenizer: Tokenizer) -> "LanguageModel":
+        return cls(
+            network=network,
+            tokenizer=tokenizer,
+            memories=network.memories(),
+            context=network.config.context,
+            start_token=tokenizer.id_of(END_OF_TEXT),
+            body=network.hidden,
+            head=network.unembedding,
+            unembedding=network.unembedding.weight,
+            final_norm=network.final_norm,
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def hidden(self, ids: Tensor) -> Tensor:
+        with reference_path(), probing(self.edits.probe(self.memories)):  # no one should wait for a kernel to compile
+            return self.body(ids.to(self.device))
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.head(hidden)[..., : len(self.tokenizer)].float()  # some models pad their vocabulary
+
+    def layer(self, layer: int | None) -> int:
+        """Check the number of a layer with a memory. None means the first."""
+        if not self.memories:
+            raise UserError("This model has no memory")
+        if layer is not None and layer not in self.memories:
+            raise UserError(f"Layer {layer} has no memory: choose from {', '.join(map(str, self.memories))}")
+        return next(iter(self.memories)) if layer is None else layer
+
+    def layer_of(self, memory: ProductKeyMemory) -> int:
+        return next(layer for layer, own in self.memories.items() if own is memory)
+
+    def check_slots(self, slots: list[int], layer: int) -> None:
+        count = self.memories[layer].config.slots
+        for slot in slots:
+            if not 0 <= slot < count:
+                raise UserError(f"There is no slot {slot}: this memory's slots are 0 to {count - 1}")
+
+    def values(self, layer: int, slots: Tensor) -> Tensor:
+        """Rows of a memory's table, with the edits: (slot,) -> (slot, value_dim)."""
+        slots = slots.to(self.device)
+        return self.memories[layer].values.weight.detach()[slots] + self.edits.changes_of(self.memories, layer, slots)
+
+    @torch.no_grad()
+    def fingerprint(self) -> str:
+        """Tells these memories from others, so that an index or edits made for another model can be refused."""
+        digest = hashlib.sha256()
+        for memory in self.memories.values():
+            for weight in (memory.keys, memory.query.weight, memory.values.weight):
+                sample = weight.flatten()[:: max(1, weight.numel() // 10_007)]
+                digest.update(sample.float().cpu().numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+
+def pick_device(name: str) -> torch.device:
+    """The name "auto" means CUDA if there is one, else the CPU."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UserError(f"The device {name!r} cannot be used: {str(error).splitlines()[0]}") from None

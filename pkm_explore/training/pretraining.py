@@ -1,0 +1,63 @@
+"""The steps that train a transformer from scratch."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pkm_explore.memory import MemoryOptimizer
+from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.models.tokenizer import Tokenizer
+from pkm_explore.models.transformer import Transformer
+from pkm_explore.training.corpus import TokenFile
+from pkm_explore.training.loop import descend
+from pkm_explore.training.muon import Muon
+from pkm_explore.training.presets import TrainRecipe
+
+
+class Pretraining:
+    def __init__(self, recipe: TrainRecipe, tokenizer: Tokenizer, tokens: TokenFile, device: torch.device) -> None:
+        self.recipe, self.tokens = recipe, tokens
+        torch.manual_seed(recipe.seed)
+        network = Transformer(replace(recipe.model, vocabulary=len(tokenizer))).to(device)
+        self.model = LanguageModel.of_transformer(network, tokenizer)
+        self.optimizers = optimizers_for(network, recipe)
+        self.steps = max(1, min(recipe.tokens, recipe.most_passes * tokens.count) // self.tokens_after(1))
+
+    def tokens_after(self, steps: int) -> int:
+        return steps * self.recipe.batch * self.recipe.model.context
+
+    def step(self, number: int) -> Tensor:
+        recipe, device = self.recipe, self.model.device
+        ids = self.tokens.windows(number * recipe.batch, recipe.batch, recipe.model.context + 1, recipe.seed)
+        ids = ids.to(device, non_blocking=True)
+        mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+            logits = self.model.network.train()(ids[:, :-1])
+            loss = F.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
+        return descend(self.optimizers, loss, number, self.steps)
+
+
+def optimizers_for(network: Transformer, recipe: TrainRecipe) -> list[torch.optim.Optimizer]:
+    matrices: list[Tensor] = []
+    values, keys, others = [], [], []
+    for name, weight in network.named_parameters():
+        if name.endswith("values.weight"):
+            values.append(weight)
+        elif ".memory." in name:
+            keys.append(weight)
+        elif name.startswith("blocks.") and weight.ndim == 2 and ".mix." not in name:
+            matrices.append(weight)
+        else:
+            others.append(weight)
+    betas = (0.9, 0.98)
+    groups = [
+        {"params": others, "lr": recipe.adam_lr, "betas": betas},
+        {"params": keys, "lr": recipe.key_lr, "betas": betas},
+        {"params": values, "lr": recipe.value_lr, "betas": betas, "row_wise": True},
+    ]
+    return [
+        Muon(matrices, recipe.matrix_lr, recipe.weight_decay),
+        MemoryOptimizer([group for group in groups if group["params"]]),
+    ]
