@@ -137,7 +137,8 @@ class PositionMix(nn.Module):
         # The matrix is tied to positions, so real tokens move to the front: where the padding lies must not matter.
         order = torch.argsort((~mask).byte(), dim=1, stable=True)[..., None].expand_as(values)
         mixed = self.forward(values.masked_fill(~mask[..., None], 0).gather(1, order))
-        return torch.empty_like(mixed).scatter(1, order, mixed)
+        # Padding came last in that order, so its blends hold later tokens, which must not reach even its own output.
+        return torch.empty_like(mixed).scatter(1, order, mixed).masked_fill(~mask[..., None], 0)
 
     def dense(self) -> Tensor:
         """The (max_length, max_length) matrix as it is applied."""
