@@ -79,6 +79,9 @@ class MemoryOptimizer(torch.optim.Optimizer):
                     for name, part in self._row_state(table)._asdict().items():
                         part.copy_(saved[name])
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "max_grad_norm": self.max_grad_norm}
+
     def _claim_tables(self) -> list[LoggedTable]:
         return [claim(table, self) for group in self.param_groups if group["row_wise"] for table in group["params"]]
 

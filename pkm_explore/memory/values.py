@@ -25,9 +25,15 @@ class ValueTable(nn.Module):
         """Weighted sums of rows: (bag, read) twice -> (bag, width)."""
         table = self.weight
         weights = weights.to(table.dtype)
-        if not (torch.is_grad_enabled() and table.requires_grad and id(table) in _claims):
+        if not (torch.is_grad_enabled() and table.requires_grad and id(table) in _claims) or _needs_dense_gradient():
             return weighted_sum(table, slots, weights)
         return weighted_sum(table.detach(), slots, weights) + _LogRead.apply(table, slots, weights.detach())
+
+
+def _needs_dense_gradient() -> bool:
+    """Neither torch.func nor distributed training can see logged reads. The processes' tables would drift apart."""
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return distributed or torch._C._are_functorch_transforms_active()
 
 
 def weighted_sum(table: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
@@ -58,7 +64,7 @@ class LoggedTable(nn.Parameter):
     @grad.setter
     def grad(self, dense: Tensor | None) -> None:
         self.take_reads()
-        Tensor.grad.__set__(self, dense)  # type: ignore[attr-defined]
+        Tensor.grad.__set__(self, dense)  # type: ignore[union-attr]
 
     def take_reads(self) -> list[Read]:
         return self.__dict__.pop("_reads", [])

@@ -47,3 +47,51 @@ def test_another_optimiser_takes_the_table_over():
         model(x).square().sum().backward()
         torch.optim.SGD(model.parameters(), lr=0.1).step()
     assert_close(layer.state_dict(), untouched.state_dict())
+
+
+def test_a_row_keeps_two_numbers_of_state_and_no_gradient(device):
+    layer = small(device)
+    optimizer = make_optimizer(layer)
+    layer(torch.randn(4, 8, device=device)).sum().backward()
+    assert torch.Tensor.grad.__get__(layer.values.weight) is None
+    optimizer.step()
+    assert [part.shape for part in optimizer.state[layer.values.weight].values()] == [(144,), (144,)]
+
+
+def test_asking_for_the_inputs_gradient_alone_trains_nothing():
+    layer, x = small(), torch.randn(4, 8, requires_grad=True)
+    optimizer, before = make_optimizer(layer), layer.values.weight.clone()
+    torch.autograd.grad(layer(x).sum(), x)
+    optimizer.step()
+    assert torch.equal(layer.values.weight, before)
+
+
+def test_a_copy_of_layer_and_optimiser_trains_like_the_original():
+    layer, x = small(), torch.randn(30, 8)
+    original = layer, make_optimizer(layer, max_grad_norm=1e-6)
+    twin = copy.deepcopy(original)
+    for model, optimizer in (original, twin):
+        model(x).square().sum().backward()
+        optimizer.step()
+    assert_close(twin[0].state_dict(), layer.state_dict())
+
+
+def test_distributed_training_sees_the_tables_gradient():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    def average_with_its_negative(_, bucket):
+        future = torch.futures.Future()
+        future.set_result(bucket.buffer() * 0)
+        return future
+
+    layer = small()
+    optimizer, before = make_optimizer(layer), layer.values.weight.clone()
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        parallel = torch.nn.parallel.DistributedDataParallel(layer, init_sync=False)
+        parallel.register_comm_hook(None, average_with_its_negative)
+        parallel(torch.randn(4, 8)).sum().backward()
+        optimizer.step()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert torch.equal(layer.values.weight, before)

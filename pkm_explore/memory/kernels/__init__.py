@@ -32,8 +32,10 @@ def reference_path() -> Iterator[None]:
 
 def kernels_for(first: Tensor, *others: Tensor) -> ModuleType | None:
     """The kernels that serve these tensors, or None for the reference path."""
-    # Compilers, tracers and torch.func have to see PyTorch's own operations.
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+    # Compilers, tracers, torch.func and modes such as the FLOP counter have to see PyTorch's own operations.
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return None
+    if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
         return None
     device = first.device
     if _use_reference.get() or first.numel() == 0 or any(other.device != device for other in others):

@@ -11,7 +11,7 @@ from pkm_explore.memory.kernels import kernels_for
 from pkm_explore.memory.rows import Read
 from pkm_explore.memory.search import TopK
 
-MAX_SUB_KEYS = 4096
+MAX_SUB_KEYS = 4096  # so that a slot's number fits in a tag's 24 bits
 MAX_K = 256
 
 

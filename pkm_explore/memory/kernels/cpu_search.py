@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from pkm_explore.memory.kernels.networks import selection_network
@@ -18,23 +19,18 @@ from pkm_explore.memory.kernels.simd import (
     dot,
     get,
     helper,
+    hidden,
     kernel,
-    larger,
     load,
     multiply_add,
-    pair,
+    prefetch,
     put,
-    score_of,
-    smaller,
     splat,
     store,
-    tag,
     vectors,
 )
+from pkm_explore.memory.kernels.tagged import LOSER, TAG, larger, pair, score_of, smaller, tag
 from pkm_explore.memory.kernels.threads import in_parallel
-
-TAG = 2**32 - 1  # the bits of a tagged score that hold its tag
-LOSER = -(2**63)  # below every tagged score
 
 
 def search(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -54,7 +50,7 @@ def search_backward(queries: Tensor, keys: Tensor, slots: Tensor, gradient: Tens
 
 
 @lru_cache(maxsize=32)
-def _plan(n: int, k: int) -> tuple[np.ndarray, ...]:
+def _plan(n: int, k: int) -> tuple[ndarray, ...]:
     """How many pairs of each row can win, and the networks for the finalists, for one round and for the pairs."""
     side = min(k, n)
     pairs_in_row = tuple(min(k // rank, n) for rank in range(1, side + 1))
@@ -64,16 +60,16 @@ def _plan(n: int, k: int) -> tuple[np.ndarray, ...]:
 
 
 @kernel
-def _search(start, stop, queries, keys, scores, slots, pairs_in_row, finals, one_round, pairs):
+def _search(
+    start: int, stop: int, queries: ndarray, keys: ndarray, scores: ndarray, slots: ndarray,
+    pairs_in_row: ndarray, finals: ndarray, one_round: ndarray, pairs: ndarray,
+) -> None:  # fmt: skip
     tokens, heads, k = slots.shape
     n, side = keys.shape[2], len(pairs_in_row)
     leaves = _power_of_two(n)
     floats = vectors(max(keys.shape[3], n, k), np.float32)
-    tree, work, ranked = (
-        vectors(2 * leaves + 8, np.int64),
-        vectors(max(pairs_in_row.sum(), 2 * side), np.int64),
-        vectors(2 * k, np.int64),
-    )
+    tree, ranked = vectors(2 * leaves + 6, np.int64), vectors(2 * side, np.int64)
+    work = vectors(max(pairs_in_row.sum(), 2 * side), np.int64)
     for block in range(start, stop):
         first = block * LANES  # searches are numbered head · tokens + token
         lanes = min(LANES, tokens * heads - first)
@@ -102,8 +98,10 @@ def _search(start, stop, queries, keys, scores, slots, pairs_in_row, finals, one
 
 
 @helper
-def _score_together(queries, keys, half, first, lanes, columns, tree, leaves):
-    """Tagged scores for tokens of one head, into the tree's leaves: a small matmul, with eight sums in registers."""
+def _score_together(
+    queries: ndarray, keys: ndarray, half: int, first: int, lanes: int, columns: ndarray, tree: ndarray, leaves: int
+) -> None:
+    """Tagged scores for tokens of one head, into the tree's leaves: a small matmul, with six sums in registers."""
     head, token = first // len(queries), first % len(queries)
     n, size = keys.shape[2], keys.shape[3]
     for lane in range(LANES):
@@ -111,9 +109,9 @@ def _score_together(queries, keys, half, first, lanes, columns, tree, leaves):
         for d in range(size):
             put(columns, d * LANES + lane, get(queries, query + d))
     last = ((2 * head + half) * n + n - 1) * size
-    for i in range(0, n, 8):
+    for i in range(0, n, 6):
         key = ((2 * head + half) * n + i) * size
-        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
+        s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
         for d in range(size):
             column = load(columns, d * LANES)
             s0 = multiply_add(splat(get(keys, key + d)), column, s0)
@@ -122,14 +120,14 @@ def _score_together(queries, keys, half, first, lanes, columns, tree, leaves):
             s3 = multiply_add(splat(get(keys, min(key + 3 * size, last) + d)), column, s3)
             s4 = multiply_add(splat(get(keys, min(key + 4 * size, last) + d)), column, s4)
             s5 = multiply_add(splat(get(keys, min(key + 5 * size, last) + d)), column, s5)
-            s6 = multiply_add(splat(get(keys, min(key + 6 * size, last) + d)), column, s6)
-            s7 = multiply_add(splat(get(keys, min(key + 7 * size, last) + d)), column, s7)
-        for offset, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+        for offset, sums in enumerate((s0, s1, s2, s3, s4, s5)):
             store(tree, (leaves + i + offset) * LANES, tag(sums, splat(i + offset)))
 
 
 @helper
-def _score_one_by_one(queries, keys, half, first, lanes, floats, tree, leaves):
+def _score_one_by_one(
+    queries: ndarray, keys: ndarray, half: int, first: int, lanes: int, floats: ndarray, tree: ndarray, leaves: int
+) -> None:
     """The same for searches of different heads, as when a single token is generated."""
     tokens, heads, n, size = len(queries), len(keys), keys.shape[2], keys.shape[3]
     for lane in range(lanes):
@@ -142,7 +140,9 @@ def _score_one_by_one(queries, keys, half, first, lanes, floats, tree, leaves):
 
 
 @helper
-def _tournament(tree, n, side, lanes, finals, one_round, work):
+def _tournament(
+    tree: ndarray, n: int, side: int, lanes: int, finals: ndarray, one_round: ndarray, work: ndarray
+) -> None:
     """Leave the best `side` of the n leaves at the start of `work`, best first.
 
     Node i is the better of nodes 2i and 2i + 1. The best of one level of the tree are all among the best of the level
@@ -162,22 +162,23 @@ def _tournament(tree, n, side, lanes, finals, one_round, work):
     for below in range(levels - 1, -1, -1):
         for rank in range(side - 1):  # whoever lost to the last of the best is not among them
             for lane in range(lanes):
-                beaten = (leaves + (get(work, rank * LANES + lane) & TAG)) >> below ^ 1
+                beaten = ((leaves + (get(work, rank * LANES + lane) & TAG)) >> below) ^ 1
                 put(work, (side + rank) * LANES + lane, get(tree, beaten * LANES + lane))
         _follow(one_round, work)
 
 
 @helper
-def _follow(network, work):
+def _follow(network: ndarray, work: ndarray) -> None:
     for step in range(len(network)):
         first, second = get(network, 2 * step) * LANES, get(network, 2 * step + 1) * LANES
         x, y = load(work, first), load(work, second)
-        store(work, first, larger(x, y))
-        store(work, second, smaller(x, y))
+        # If LLVM sees a store to the place just loaded it masks the store, which is three times slower on AMD.
+        store(work, hidden(first), larger(x, y))
+        store(work, hidden(second), smaller(x, y))
 
 
 @helper
-def _power_of_two(at_least):
+def _power_of_two(at_least: int) -> int:
     power = 1
     while power < at_least:
         power *= 2
@@ -185,18 +186,40 @@ def _power_of_two(at_least):
 
 
 @kernel
-def _search_backward(start, stop, queries, keys, slots, gradient, by_query, by_key):
+def _search_backward(
+    start: int, stop: int, queries: ndarray, keys: ndarray, slots: ndarray, gradient: ndarray,
+    by_query: ndarray, by_key: ndarray,
+) -> None:  # fmt: skip
     """One item is one half of one head, so no two threads add to the same sub-key."""
     tokens, heads, k = slots.shape
     n, size = keys.shape[2], keys.shape[3]
+    shares, last_user, used = vectors(n, np.float32), vectors(n, np.int64), vectors(k, np.int64)
     for item in range(start, stop):
         head, half = item // 2, item % 2
         clear(by_key, item * n * size, n * size)
+        for sub_key in range(n):
+            put(shares, sub_key, 0)
+            put(last_user, sub_key, -1)
         for token in range(tokens):
-            query = (token * 2 * heads + item) * size
+            query, first = (token * 2 * heads + item) * size, (token * heads + head) * k
+            for column in range(0, size, LANES):  # tokens lie too far apart for the processor to guess the next
+                prefetch(queries, query + 4 * heads * size + column)
+                prefetch(by_query, query + 4 * heads * size + column)
+            for column in range(0, k, LANES // 2):
+                prefetch(slots, first + 2 * heads * k + column)
+                prefetch(gradient, first + 2 * heads * k + column)
+            # The k slots lie in far fewer than k rows or columns, so first add up the share of each.
+            count = 0
+            for found in range(first, first + k):
+                slot = np.uint32(get(slots, found))
+                chosen = np.int64(slot % np.uint32(n) if half else slot // np.uint32(n))
+                put(shares, chosen, get(shares, chosen) + get(gradient, found))
+                put(used, count, chosen)
+                count += get(last_user, chosen) != token
+                put(last_user, chosen, token)
             clear(by_query, query, size)
-            for found in range((token * heads + head) * k, (token * heads + head + 1) * k):
-                slot, share = np.uint32(get(slots, found)), get(gradient, found)
-                key = (item * n + np.int64(slot % np.uint32(n) if half else slot // np.uint32(n))) * size
+            for place in range(count):
+                key, share = (item * n + get(used, place)) * size, get(shares, get(used, place))
+                put(shares, get(used, place), 0)
                 add_scaled(by_query, query, share, keys, key, size)
                 add_scaled(by_key, key, share, queries, query, size)

@@ -1,31 +1,57 @@
 """Reading and updating rows of a value table on a CPU.
 
 Rows lie at random places in a large table, so the time goes in waiting for memory. Each loop therefore asks for a
-row some reads before it needs it.
+row some reads before it needs it, and reads four at a time where it can.
 """
 
 import numpy as np
-import torch.nn.functional as F
+from numpy import ndarray
 from torch import Tensor
 
-from pkm_explore.memory.kernels.simd import LANES, add_scaled, clear, dot, get, kernel, put, vectors
+from pkm_explore.memory.kernels.simd import (
+    LANES,
+    Vector,
+    add_scaled,
+    clear,
+    dot,
+    get,
+    helper,
+    kernel,
+    load,
+    multiply_add,
+    prefetch,
+    put,
+    splat,
+    store,
+    total,
+    vectors,
+)
 from pkm_explore.memory.kernels.threads import in_parallel
 from pkm_explore.memory.rows import Read, RowState
 
 AHEAD = 8
 NORM, ADD, UPDATE = range(3)
 
+Four = tuple[int, int, int, int]
+
 
 def weighted_sum(table: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
-    """PyTorch's own kernel already reads rows as fast as memory gives them."""
-    return F.embedding_bag(slots, table.detach(), per_sample_weights=weights.detach(), mode="sum")
+    sums = table.new_empty((len(slots), table.shape[1]))
+    _read(True, table, slots, weights, sums)
+    return sums
 
 
 def row_dots(table: Tensor, slots: Tensor, gradient: Tensor) -> Tensor:
     dots = table.new_empty(slots.shape)
-    arrays = (part.detach().numpy() for part in (table, slots, gradient, dots))
-    in_parallel(_row_dots, len(slots), 8 * slots.numel() * table.shape[1], *arrays)
+    _read(False, table, slots, dots, gradient)
     return dots
+
+
+def _read(summing: bool, table: Tensor, slots: Tensor, by_read: Tensor, by_bag: Tensor) -> None:
+    arrays = [part.detach().numpy() for part in (table, slots, by_read, by_bag)]
+    if arrays[1].view(np.uint64).max() >= len(table):  # unsigned, a negative slot is a huge one
+        raise IndexError(f"a slot is out of range for a table of {len(table)} rows")
+    in_parallel(_read_bags, len(slots), 8 * slots.numel() * table.shape[1], summing, *arrays)
 
 
 class RowGradient:
@@ -53,7 +79,7 @@ class RowGradient:
         self, job: int, target: Tensor, state: RowState | None = None, settings: tuple[float, ...] = (0.0,) * 4
     ) -> None:
         if job != NORM and not 0 <= self.by_row[0] >> 32 <= self.by_row[-1] >> 32 < len(target):
-            raise IndexError("a slot lies outside the table")
+            raise IndexError(f"a slot is out of range for a table of {len(target)} rows")
         _, weights, gradient = self.read
         unused = (gradient.new_empty(0),) * 2
         arrays = (part.detach().numpy() for part in (weights, gradient, target, *(state or unused)))
@@ -62,31 +88,84 @@ class RowGradient:
 
 
 @kernel
-def _row_dots(start, stop, table, slots, gradient, dots):
-    """The forward pass has checked these slots."""
+def _read_bags(
+    start: int, stop: int, summing: bool, table: ndarray, slots: ndarray, by_read: ndarray, by_bag: ndarray
+) -> None:
+    """Sum a bag's rows, weighted by `by_read`, into `by_bag`. Or the reverse: dot them with `by_bag` into `by_read`."""
     size, width = slots.shape[1], table.shape[1]
+    by_fours = size - size % 4 if width % LANES == 0 else 0
     for bag in range(start, stop):
-        for read in range(bag * size, (bag + 1) * size):
-            later = get(slots, min(read + AHEAD, stop * size - 1))
-            put(dots, read, dot(gradient, bag * width, table, get(slots, read) * width, width, later * width))
+        if summing:
+            clear(by_bag, bag * width, width)
+        for read in range(bag * size, bag * size + by_fours, 4):
+            rows, later = _four_rows(slots, read, width), _four_rows(slots, min(read + AHEAD, stop * size - 4), width)
+            if summing:
+                _add_four(table, rows, later, by_read, read, by_bag, bag * width)
+            else:
+                _dot_four(table, rows, later, by_read, read, by_bag, bag * width)
+        for read in range(bag * size + by_fours, (bag + 1) * size):
+            row, soon = get(slots, read) * width, get(slots, min(read + AHEAD, stop * size - 1)) * width
+            if summing:
+                add_scaled(by_bag, bag * width, get(by_read, read), table, row, width, None, soon)
+            else:
+                put(by_read, read, dot(by_bag, bag * width, table, row, width, soon))
+
+
+@helper
+def _four_rows(slots: ndarray, at: int, width: int) -> Four:
+    a, b, c, d = get(slots, at), get(slots, at + 1), get(slots, at + 2), get(slots, at + 3)
+    return a * width, b * width, c * width, d * width
+
+
+@helper
+def _load_four(table: ndarray, rows: Four, later: Four, column: int) -> tuple[Vector, ...]:
+    for row in later:
+        prefetch(table, row + column)
+    a, b, c, d = rows
+    return load(table, a + column), load(table, b + column), load(table, c + column), load(table, d + column)
+
+
+@helper
+def _add_four(table: ndarray, rows: Four, later: Four, weights: ndarray, read: int, sums: ndarray, at: int) -> None:
+    w0, w1 = splat(get(weights, read)), splat(get(weights, read + 1))
+    w2, w3 = splat(get(weights, read + 2)), splat(get(weights, read + 3))
+    for column in range(0, table.shape[1], LANES):
+        a, b, c, d = _load_four(table, rows, later, column)
+        part = multiply_add(w1, b, multiply_add(w0, a, load(sums, at + column)))
+        store(sums, at + column, multiply_add(w3, d, multiply_add(w2, c, part)))
+
+
+@helper
+def _dot_four(table: ndarray, rows: Four, later: Four, dots: ndarray, read: int, gradient: ndarray, at: int) -> None:
+    s0 = s1 = s2 = s3 = splat(0.0)
+    for column in range(0, table.shape[1], LANES):
+        (a, b, c, d), x = _load_four(table, rows, later, column), load(gradient, at + column)
+        s0, s1, s2, s3 = multiply_add(x, a, s0), multiply_add(x, b, s1), multiply_add(x, c, s2), multiply_add(x, d, s3)
+    put(dots, read, total(s0))
+    put(dots, read + 1, total(s1))
+    put(dots, read + 2, total(s2))
+    put(dots, read + 3, total(s3))
 
 
 @kernel
-def _for_each_row(start, stop, job, by_row, weights, gradient, target, mean_square, correction, scale, lr, rate, eps):
+def _for_each_row(
+    start: int, stop: int, job: int, by_row: ndarray, weights: ndarray, gradient: ndarray, target: ndarray,
+    mean_square: ndarray, correction: ndarray, scale: float, lr: float, rate: float, eps: float,
+) -> None:  # fmt: skip
     """Do the whole of each row whose first read is in the range, so that no two threads share a row."""
     reads, size, width = len(by_row), np.uint32(weights.shape[1]), gradient.shape[1]
-    total = vectors(width // LANES + 1, np.float32)
+    summed = vectors(width // LANES + 1, np.float32)
     place = start
     while 0 < place < stop and by_row[place] >> 32 == by_row[place - 1] >> 32:
         place += 1
     ahead, rows_ahead = place, 0
     while place < stop:
         row = by_row[place] >> 32
-        clear(total, 0, width)
+        clear(summed, 0, width)
         while place < reads and by_row[place] >> 32 == row:
             read, later = np.uint32(get(by_row, place)), np.uint32(get(by_row, min(place + AHEAD, reads - 1)))
             bag, later_bag = np.int64(read // size), np.int64(later // size)
-            add_scaled(total, 0, get(weights, read), gradient, bag * width, width, None, later_bag * width)
+            add_scaled(summed, 0, get(weights, read), gradient, bag * width, width, None, later_bag * width)
             place += 1
 
         while ahead < stop and rows_ahead < AHEAD:
@@ -95,13 +174,13 @@ def _for_each_row(start, stop, job, by_row, weights, gradient, target, mean_squa
         rows_ahead -= 1
         later_at = (get(by_row, min(ahead, reads - 1)) >> 32) * width
         if job == NORM:
-            put(target, place - 1, dot(total, 0, total, 0, width))
+            put(target, place - 1, dot(summed, 0, summed, 0, width))
         elif job == ADD:
-            add_scaled(target, row * width, np.float32(1), total, 0, width, later_at)
+            add_scaled(target, row * width, np.float32(1), summed, 0, width, later_at)
         else:
-            square = np.float32(scale * scale * dot(total, 0, total, 0, width) / width)
+            square = np.float32(scale * scale * dot(summed, 0, summed, 0, width) / width)
             if square != 0:
                 mean_square[row] += rate * (square - mean_square[row])
                 correction[row] += rate * (1 - correction[row])
                 deviation = np.sqrt(mean_square[row] / max(correction[row], 1e-12)) + eps
-                add_scaled(target, row * width, np.float32(-lr * scale / deviation), total, 0, width, later_at)
+                add_scaled(target, row * width, np.float32(-lr * scale / deviation), summed, 0, width, later_at)

@@ -8,8 +8,9 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language import constexpr, tensor
 
-TAKEN = tl.constexpr(-(2**31))  # below every score
+TAKEN = constexpr(-(2**31))  # below every score
 
 
 def search(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -42,30 +43,32 @@ def _by_half(queries: Tensor) -> Tensor:
 
 
 @triton.jit
-def _ordered(scores):
+def _ordered(scores: tensor) -> tensor:
     """Integers that sort as the scores do, with NaN first. A warp finds the largest integer in one instruction."""
     bits = scores.to(tl.int32, bitcast=True)
     return tl.where(scores != scores, 0x7FFFFFFF, bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
 @triton.jit
-def _score(ordered):
+def _score(ordered: tensor) -> tensor:
     return (ordered ^ ((ordered >> 31) & 0x7FFFFFFF)).to(tl.float32, bitcast=True)
 
 
 @triton.jit
-def _best(ordered, places):
+def _best(ordered: tensor, places: tensor) -> tuple[tensor, tensor]:
     best = tl.max(ordered, 0)
     return best, tl.min(tl.where(ordered == best, places, 0x7FFFFFFF), 0)
 
 
 @triton.jit
-def _item(vector, places, place):
+def _item(vector: tensor, places: tensor, place: tensor) -> tensor:
     return tl.sum(tl.where(places == place, vector, 0), 0)
 
 
 @triton.jit
-def _rank_next(remaining, sub_keys, best, best_sub_keys, here):
+def _rank_next(
+    remaining: tensor, sub_keys: tensor, best: tensor, best_sub_keys: tensor, here: tensor
+) -> tuple[tensor, tensor, tensor]:
     """Move a half's best remaining sub-key to the rank where `here` is true."""
     score, sub_key = _best(remaining, sub_keys)
     remaining = tl.where(sub_keys == sub_key, TAKEN, remaining)
@@ -74,8 +77,9 @@ def _rank_next(remaining, sub_keys, best, best_sub_keys, here):
 
 @triton.jit
 def _walk(
-    sub_key_scores, scores, slots, N: tl.constexpr, K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr
-):
+    sub_key_scores: tensor, scores: tensor, slots: tensor,
+    N: constexpr, K: constexpr, BLOCK_N: constexpr, BLOCK_K: constexpr,
+) -> None:  # fmt: skip
     token, head, tokens = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.num_programs(0).to(tl.int64)
     sub_keys, ranks = tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_K)
     first = sub_key_scores + (2 * head * tokens + token) * N + sub_keys
@@ -108,7 +112,9 @@ def _walk(
 
 
 @triton.jit
-def _spread(slots, gradient, by_sub_key, N: tl.constexpr, K: tl.constexpr, BLOCK_K: tl.constexpr):
+def _spread(
+    slots: tensor, gradient: tensor, by_sub_key: tensor, N: constexpr, K: constexpr, BLOCK_K: constexpr
+) -> None:
     """Give each sub-key the summed gradient of the slots in its row or column. No atomics, so the sums repeat."""
     token, head, tokens = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.num_programs(0).to(tl.int64)
     ranks = tl.arange(0, BLOCK_K)

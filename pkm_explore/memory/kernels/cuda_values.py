@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language import constexpr, tensor
 
 from pkm_explore.memory.rows import Read, RowState
 
@@ -57,7 +58,9 @@ class RowGradient:
 
 
 @triton.jit
-def _load_rows(table, slot, wanted, columns, ROWS: tl.constexpr, WIDTH: tl.constexpr):
+def _load_rows(
+    table: tensor, slot: tensor, wanted: tensor, columns: tensor, ROWS: constexpr, WIDTH: constexpr
+) -> tensor:
     """(read, column). A slot outside the table reads as NaN, since raising an error would make the host wait."""
     inside = (slot >= 0) & (slot < ROWS)
     mask = (wanted & inside)[:, None] & (columns < WIDTH)[None, :]
@@ -67,9 +70,9 @@ def _load_rows(table, slot, wanted, columns, ROWS: tl.constexpr, WIDTH: tl.const
 
 @triton.jit
 def _weighted_sum(
-    table, slots, weights, sums,
-    ROWS: tl.constexpr, SIZE: tl.constexpr, WIDTH: tl.constexpr, READS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    table: tensor, slots: tensor, weights: tensor, sums: tensor,
+    ROWS: constexpr, SIZE: constexpr, WIDTH: constexpr, READS: constexpr, COLUMNS: constexpr,
+) -> None:  # fmt: skip
     bag, columns = tl.program_id(0).to(tl.int64), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     total = tl.zeros((READS, COLUMNS), tl.float32)
     for start in range(0, SIZE, READS):
@@ -82,9 +85,9 @@ def _weighted_sum(
 
 @triton.jit
 def _row_dots(
-    table, slots, gradient, dots,
-    ROWS: tl.constexpr, SIZE: tl.constexpr, WIDTH: tl.constexpr, READS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    table: tensor, slots: tensor, gradient: tensor, dots: tensor,
+    ROWS: constexpr, SIZE: constexpr, WIDTH: constexpr, READS: constexpr, COLUMNS: constexpr,
+) -> None:  # fmt: skip
     bag, reads = tl.program_id(0).to(tl.int64), tl.program_id(1) * READS + tl.arange(0, READS)
     slot = tl.load(slots + bag * SIZE + reads, reads < SIZE, 0)
     total = tl.zeros((READS, COLUMNS), tl.float32)
@@ -97,10 +100,10 @@ def _row_dots(
 
 @triton.jit(do_not_specialize=["reads", "target_rows"])
 def _for_each_row(
-    rows, order, weights, gradient, reads, target, target_rows, mean_squares, corrections, scale, lr, rate, eps,
-    JOB: tl.constexpr, SIZE: tl.constexpr, WIDTH: tl.constexpr,
-    SHARE: tl.constexpr, READS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    rows: tensor, order: tensor, weights: tensor, gradient: tensor, reads: tensor, target: tensor, target_rows: tensor,
+    mean_squares: tensor, corrections: tensor, scale: tensor, lr: tensor, rate: tensor, eps: tensor,
+    JOB: constexpr, SIZE: constexpr, WIDTH: constexpr, SHARE: constexpr, READS: constexpr, COLUMNS: constexpr,
+) -> None:  # fmt: skip
     """The reads are sorted by row. A program has SHARE of them, and does the whole of each row that starts there."""
     columns = tl.arange(0, COLUMNS)
     for offset in range(SHARE):
@@ -133,7 +136,9 @@ def _for_each_row(
 
 
 @triton.jit
-def _step_size(square, mean_square_at, correction_at, lr, rate, eps):
+def _step_size(
+    square: tensor, mean_square_at: tensor, correction_at: tensor, lr: tensor, rate: tensor, eps: tensor
+) -> tensor:
     """Advance a row's state, and return what its gradient is to be multiplied by."""
     mean_square, correction = tl.load(mean_square_at), tl.load(correction_at)
     mean_square += rate * (square - mean_square)

@@ -1,223 +1,201 @@
 """Vectors of 16 numbers for numba, which cannot be relied on to vectorise a loop by itself.
 
-They are LLVM's portable vectors: one register with AVX-512, two with AVX2, four with NEON. An array is addressed by
-its flat index, and nothing here checks bounds.
+They are LLVM's portable vectors: 16 float32 are one register with AVX-512, two with AVX2, four with NEON. An array is
+addressed by its flat index, and nothing here checks bounds.
+
+An `intrinsic` is called with numba's types. It returns its signature, and a function that writes its LLVM code.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.core.types import Type
+from numba.extending import models, register_model
 
 LANES = 16
 INT32 = ir.IntType(32)
+FLOATS, DOUBLES, INTS, LONGS = (
+    ir.VectorType(part, LANES) for part in (ir.FloatType(), ir.DoubleType(), INT32, ir.IntType(64))
+)
 
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
-helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, _nrt=False)
+Intrinsic = tuple[Any, Callable[..., Any]]
+
+# Untyped, because numba's stubs lack these options and count an intrinsic's first argument, which callers leave out.
+intrinsic: Any = numba.extending.intrinsic
+_njit: Any = numba.njit
+_inner = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}  # wrappers are slow to compile
+helper = _njit(forceinline=True, _nrt=False, **_inner)
 
 
-class Vector(types.Type):
-    def __init__(self, dtype):
+def kernel(function: Callable[..., None]) -> Any:
+    """Compile on first use, and keep the code beside the source or else in the user's cache folder.
+
+    numba notices edits to a kernel's own file only: after changing this one, delete `__pycache__`.
+    """
+    try:
+        return _njit(function, nogil=True, error_model="numpy", cache=True)
+    except RuntimeError:  # neither folder can be written
+        return _njit(function, nogil=True, error_model="numpy")
+
+
+class Vector(Type):
+    def __init__(self, dtype: Type) -> None:
         self.dtype = dtype
         super().__init__(f"Vector({dtype})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager, vector):
+    def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
 
 
-def _address(context, builder, array_type, array, index):
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+def from_values(signature: Any, write: Callable[..., Any]) -> Intrinsic:
+    """An intrinsic whose code is `write(builder, *arguments)`."""
+    return signature, lambda _, builder, __, args: write(builder, *args)
 
 
-def _constant(bits, number):
-    return ir.Constant(ir.VectorType(ir.IntType(bits), LANES), [number] * LANES)
+def _at_address(signature: Any, write: Callable[..., Any]) -> Intrinsic:
+    """An intrinsic of (array, index, *rest) whose code is `write(builder, address, *rest)`."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: list[ir.Value]) -> Any:
+        array, index, *rest = args
+        data = context.make_array(signature.args[0])(context, builder, array).data
+        return write(builder, builder.gep(data, [index]), *rest)
+
+    return signature, generate
 
 
-def _call(builder, name, result, *args, **flags):
+def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value, **flags: Any) -> ir.Value:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args, **flags)
 
 
 @intrinsic
-def load(_, array, index):
-    def generate(context, builder, signature, args):
-        vector = context.get_value_type(signature.return_type)
-        return builder.load(builder.bitcast(_address(context, builder, array, *args), vector.as_pointer()), align=4)
-
-    return Vector(array.dtype)(array, types.intp), generate
+def get(_: Any, array: types.Array, index: Type) -> Intrinsic:
+    return _at_address(array.dtype(array, types.intp), ir.IRBuilder.load)
 
 
 @intrinsic
-def store(_, array, index, vector):
-    def generate(context, builder, signature, args):
-        address = _address(context, builder, array, *args[:2])
-        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=4)
+def put(_: Any, array: types.Array, index: Type, number: Type) -> Intrinsic:
+    def write(builder: ir.IRBuilder, address: ir.Value, number: ir.Value) -> None:
+        builder.store(number, address)
 
-    return types.void(array, types.intp, Vector(array.dtype)), generate
+    return _at_address(types.void(array, types.intp, array.dtype), write)
 
 
 @intrinsic
-def prefetch(_, array, index):
+def load(_: Any, array: types.Array, index: Type) -> Intrinsic:
+    def write(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+        vector = FLOATS if array.dtype == types.float32 else LONGS
+        return builder.load(builder.bitcast(address, vector.as_pointer()), align=4)
+
+    return _at_address(Vector(array.dtype)(array, types.intp), write)
+
+
+@intrinsic
+def store(_: Any, array: types.Array, index: Type, vector: Vector) -> Intrinsic:
+    def write(builder: ir.IRBuilder, address: ir.Value, vector: ir.Value) -> None:
+        builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=4)
+
+    return _at_address(types.void(array, types.intp, Vector(array.dtype)), write)
+
+
+@intrinsic
+def prefetch(_: Any, array: types.Array, index: Type) -> Intrinsic:
     """Start fetching a cache line. It cannot fault, whatever the index."""
 
-    def generate(context, builder, signature, args):
-        address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+    def write(builder: ir.IRBuilder, address: ir.Value) -> None:
+        address = builder.bitcast(address, cgutils.voidptr_t)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
 
-    return types.void(array, types.intp), generate
+    return _at_address(types.void(array, types.intp), write)
 
 
 @intrinsic
-def splat(_, number):
+def splat(_: Any, number: Type) -> Intrinsic:
     """`number` in every lane, as float32 or int64."""
+
+    def write(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
+        empty = ir.VectorType(number.type, LANES)(ir.Undefined)
+        return builder.shuffle_vector(builder.insert_element(empty, number, INT32(0)), empty, INTS(0))
+
     dtype = types.float32 if isinstance(number, types.Float) else types.int64
-
-    def generate(context, builder, signature, args):
-        empty = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
-        return builder.shuffle_vector(builder.insert_element(empty, args[0], INT32(0)), empty, _constant(32, 0))
-
-    return Vector(dtype)(dtype), generate
+    return from_values(Vector(dtype)(dtype), write)
 
 
 @intrinsic
-def total(_, vector):
-    def generate(context, builder, signature, args):
+def total(_: Any, vector: Vector) -> Intrinsic:
+    def write(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
         zero = ir.FloatType()(0)
-        return _call(builder, f"llvm.vector.reduce.fadd.v{LANES}f32", zero.type, zero, *args, fastmath=("reassoc",))
+        return _call(builder, f"llvm.vector.reduce.fadd.v{LANES}f32", zero.type, zero, vector, fastmath=("reassoc",))
 
-    return types.float32(vector), generate
+    return from_values(types.float32(vector), write)
 
 
 @intrinsic
-def multiply_add(_, x, y, z):
+def multiply_add(_: Any, x: Vector, y: Vector, z: Vector) -> Intrinsic:
     """x · y + z"""
-
-    def generate(context, builder, signature, args):
-        return _call(builder, f"llvm.fmuladd.v{LANES}f32", args[0].type, *args)
-
-    return x(x, x, x), generate
+    return from_values(x(x, y, z), lambda builder, *args: _call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, *args))
 
 
 @intrinsic
-def larger(_, x, y):
-    return x(x, x), lambda _, builder, __, args: builder.select(builder.icmp_signed(">", *args), *args)
+def hidden(_: Any, number: Type) -> Intrinsic:
+    """`number`, where LLVM cannot see it, and so cannot make the code round it slower by optimising it."""
+
+    def write(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
+        return builder.asm(ir.FunctionType(number.type, [number.type]), "", "=r,0", [number], False)
+
+    return from_values(types.intp(types.intp), write)
 
 
-@intrinsic
-def smaller(_, x, y):
-    return x(x, x), lambda _, builder, __, args: builder.select(builder.icmp_signed(">", *args), *args[::-1])
-
-
-# A tagged score is an int64 that sorts as the score does, NaN first, and carries a number in its lower half.
-# Sorting tagged scores needs only `larger` and `smaller`, and no two of them tie.
-
-
-def _flip_negatives(builder, bits):
-    """Between a float32's bits and an int32 of the same order, either way."""
-    return builder.xor(bits, builder.lshr(builder.ashr(bits, _constant(32, 31)), _constant(32, 1)))
-
-
-def _tagged(builder, scores, tags):
-    ordered = _flip_negatives(builder, builder.bitcast(scores, _constant(32, 0).type))
-    ordered = builder.select(builder.fcmp_unordered("uno", scores, scores), _constant(32, 2**31 - 1), ordered)
-    return builder.or_(builder.shl(builder.zext(ordered, tags.type), _constant(64, 32)), tags)
-
-
-def _score(builder, tagged):
-    ordered = builder.trunc(builder.lshr(tagged, _constant(64, 32)), _constant(32, 0).type)
-    return builder.bitcast(_flip_negatives(builder, ordered), ir.VectorType(ir.FloatType(), LANES))
-
-
-@intrinsic
-def tag(_, scores, tags):
-    return tags(scores, tags), lambda _, builder, __, args: _tagged(builder, *args)
-
-
-@intrinsic
-def score_of(_, tagged):
-    return Vector(types.float32)(tagged), lambda _, builder, __, args: _score(builder, *args)
-
-
-@intrinsic
-def pair(_, a, b, n):
-    """The sum of two tagged scores, tagged with its slot: a's tag · n + b's tag."""
-
-    def generate(context, builder, signature, args):
-        a, b, _ = args
-        row, column, n = (builder.trunc(part, _constant(32, 0).type) for part in args)
-        slot = builder.zext(builder.add(builder.mul(row, n), column), a.type)
-        return _tagged(builder, builder.fadd(_score(builder, a), _score(builder, b)), slot)
-
-    return a(a, b, n), generate
-
-
-@intrinsic
-def get(_, array, index):
-    def generate(context, builder, signature, args):
-        return builder.load(_address(context, builder, array, *args))
-
-    return array.dtype(array, types.intp), generate
-
-
-@intrinsic
-def put(_, array, index, number):
-    def generate(context, builder, signature, args):
-        builder.store(args[2], _address(context, builder, array, *args[:2]))
-
-    return types.void(array, types.intp, array.dtype), generate
-
-
-@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def vectors(count, dtype):
+@_njit(**_inner)
+def vectors(count: int, dtype: type) -> np.ndarray:
     """Room for `count` vectors, starting at a cache line."""
-    room = np.empty((count + 1) * LANES, dtype)
+    room: np.ndarray = np.empty((count + 1) * LANES, dtype)
     return room[-np.int64(room.ctypes.data) % 64 // room.itemsize :]
 
 
-@intrinsic
-def _hidden(_, number):
-    """`number`, where LLVM cannot see it. It then leaves a short loop alone, which unrolling would only slow down."""
-
-    def generate(context, builder, signature, args):
-        return builder.asm(ir.FunctionType(args[0].type, [args[0].type]), "", "=r,0", args, False)
-
-    return types.intp(types.intp), generate
+# The loops below are short, and their counters are hidden so that LLVM does not unroll them.
 
 
 @helper
-def clear(x, at, size):
+def clear(x: np.ndarray, at: int, size: int) -> None:
     i = 0
     while i + LANES <= size:
         store(x, at + i, splat(0.0))
-        i = _hidden(i + LANES)
+        i = hidden(i + LANES)
     while i < size:
         put(x, at + i, 0)
-        i = _hidden(i + 1)
+        i = hidden(i + 1)
 
 
 @helper
-def dot(x, x_at, y, y_at, size, y_next=None):
+def dot(x: np.ndarray, x_at: int, y: np.ndarray, y_at: int, size: int, y_next: int | None = None) -> float:
     """x · y, while the row of y that starts at `y_next` is fetched."""
     i, sums = 0, splat(0.0)
     while i + LANES <= size:
         if y_next is not None:
             prefetch(y, y_next + i)
         sums = multiply_add(load(x, x_at + i), load(y, y_at + i), sums)
-        i = _hidden(i + LANES)
+        i = hidden(i + LANES)
     result = total(sums)
     while i < size:
         result += get(x, x_at + i) * get(y, y_at + i)
-        i = _hidden(i + 1)
+        i = hidden(i + 1)
     return result
 
 
 @helper
-def add_scaled(x, x_at, scale, y, y_at, size, x_next=None, y_next=None):
+def add_scaled(
+    x: np.ndarray, x_at: int, scale: float, y: np.ndarray, y_at: int, size: int,
+    x_next: int | None = None, y_next: int | None = None,
+) -> None:  # fmt: skip
     """x += scale · y, while the rows that start at `x_next` and `y_next` are fetched."""
     i = 0
     while i + LANES <= size:
@@ -226,7 +204,7 @@ def add_scaled(x, x_at, scale, y, y_at, size, x_next=None, y_next=None):
         if y_next is not None:
             prefetch(y, y_next + i)
         store(x, x_at + i, multiply_add(splat(scale), load(y, y_at + i), load(x, x_at + i)))
-        i = _hidden(i + LANES)
+        i = hidden(i + LANES)
     while i < size:
         put(x, x_at + i, get(x, x_at + i) + scale * get(y, y_at + i))
-        i = _hidden(i + 1)
+        i = hidden(i + 1)
