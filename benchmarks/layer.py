@@ -1,11 +1,12 @@
 """Time the product-key layer beside its rivals, store the figures, and rewrite docs/performance.md from them.
 
-On two CPU cores it takes about five minutes and 10 GB of memory. Leave the machine idle meanwhile.
+On one CPU core it takes ten minutes. It needs up to about 10 GB of memory. Leave the machine idle meanwhile.
 """
 
 import argparse
 import json
 import multiprocessing
+import os
 import platform
 import re
 import resource
@@ -91,12 +92,23 @@ def peak_gigabytes(name: str, device: str) -> float:
     )
 
 
-def peaks(device: str) -> dict[str, float]:
+def compile_seconds() -> float:
+    """How much longer the first training step takes than the second, when numba's cache is empty."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["NUMBA_CACHE_DIR"] = folder
+        step = jobs.training_step(jobs.build("ours", SIZES[0], "cpu"), BATCH, "cpu")
+        return round(seconds_for(step, 1, "cpu") - seconds_for(step, 1, "cpu"), 1)
+
+
+def memory_and_compile_time(device: str) -> dict[str, object]:
     names = ("ours", "peer")
     if device == "cuda":
-        return {name: peak_gigabytes(name, device) for name in names}
+        return {"peak gigabytes": {name: peak_gigabytes(name, device) for name in names}}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        return {name: fresh.submit(peak_gigabytes, name, device).result() for name in names}
+        return {
+            "peak gigabytes": {name: fresh.submit(peak_gigabytes, name, device).result() for name in names},
+            "compile seconds": fresh.submit(compile_seconds).result(),
+        }
 
 
 def tiny(device: str) -> dict[str, object]:
@@ -113,7 +125,7 @@ def hardware(device: str) -> str:
         details = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
         name = found[1] if (found := re.search(r"model name\s*: (.*)", details)) else platform.processor()
         vectors = torch.backends.cpu.get_cpu_capability()
-        machine, compiler = f"{name} ({vectors}), {torch.get_num_threads()} threads, float32", "numba"
+        machine, compiler = f"{name} ({vectors}), threads: {torch.get_num_threads()}, float32", "numba"
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", compiler, "product_key_memory"))
     return f"{machine}; {platform.system()}, Python {platform.python_version()}, {packages}"
 
@@ -127,7 +139,7 @@ def main() -> None:
     torch.manual_seed(0)
     figures = {
         "hardware": hardware(device),
-        "peak gigabytes": peaks(device),  # first, since a child process starts from its parent's peak
+        **memory_and_compile_time(device),  # first, since a child process starts from its parent's peak
         "milliseconds": {str(sub_keys): times_at(sub_keys, device) for sub_keys in SIZES},
         "tiny": tiny(device),
     }

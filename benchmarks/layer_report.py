@@ -15,6 +15,7 @@ SIZES = (32, 128, 512, 1024)  # sub-keys
 TARGET_SIZES = SIZES[1:]
 BATCH = 2048
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PLOT = PAGE.parent / "images" / "performance.svg"
 LINES = {  # colour, width and dashes
     "flat keys": ("#cc79a7", 1.6, "-"),
     "peer": ("#d55e00", 1.6, "-"),
@@ -76,7 +77,10 @@ def tiny(figures: Figures) -> str:
 
 
 def tables(figures: Figures) -> str:
-    return "\n".join([f"{figures['hardware']}.\n", targets(figures), milliseconds(figures), tiny(figures)])
+    parts = [f"{figures['hardware']}.\n", targets(figures), milliseconds(figures), tiny(figures)]
+    if seconds := figures.get("compile seconds"):
+        parts.append(f"Compiling the kernels adds {seconds} s to the first training step on a new machine.\n")
+    return "\n".join(parts)
 
 
 def plot(by_device: dict[str, Figures]) -> Figure:
@@ -110,7 +114,7 @@ def rewrite_page() -> None:
         page = before + marker + re.sub(r".*?(?=<!-- end -->)", f"\n{tables(figures)}\n", rest, count=1, flags=re.S)
     PAGE.write_text(page, "utf-8")
     with matplotlib.rc_context({"svg.hashsalt": "performance"}):  # the same figures give the same file
-        plot(by_device).savefig(PAGE.with_suffix(".svg"), metadata={"Date": None})
+        plot(by_device).savefig(PLOT, metadata={"Date": None})
 
 
 if __name__ == "__main__":

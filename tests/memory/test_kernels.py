@@ -360,6 +360,7 @@ def test_checkpointing_counts_each_read_once(reentrant):
     assert_same_training(train(layer, make_optimizer(layer, **VALUES_ONLY), batches), expected)
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo detected")  # of the cache on a pure function
 def test_a_compiled_layer_trains_as_the_plain_one_does():
     layer, batches = medium("cpu"), torch.randn(2, 40, 24)
     expected = trained(layer, batches, **VALUES_ONLY)
