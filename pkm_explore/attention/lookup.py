@@ -65,7 +65,7 @@ def untrained_model() -> "T5ForConditionalGeneration":
         num_heads=1,
         dropout_rate=0.0,
         pad_token_id=0,
-        decoder_start_token_id=0,
+        decoder_start_token_id=0,  # type: ignore[call-arg]
         eos_token_id=None,
     )
     return T5ForConditionalGeneration(config)

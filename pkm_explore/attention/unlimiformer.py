@@ -9,7 +9,7 @@ from torch import Tensor
 from pkm_explore.attention.cross_attention import RetrievingAttention, Search, check_supported, retrieving_twin, twin
 from pkm_explore.attention.gist import Gist
 from pkm_explore.attention.index import INDEXES, ExactIndex
-from pkm_explore.attention.windows import Tokens, encode_windows, tokenize
+from pkm_explore.attention.windows import Tokens, check_text, encode_windows, tokenize
 from pkm_explore.errors import UserError
 
 if TYPE_CHECKING:
@@ -68,6 +68,8 @@ class Unlimiformer:
         progress: bool = True,
     ) -> None:
         check_supported(model)
+        if not getattr(tokenizer, "is_fast", False):
+            raise UserError(f"Unlimiformer needs a fast tokenizer from AutoTokenizer, not {type(tokenizer).__name__}.")
         if index not in INDEXES:
             raise UserError(f"Unknown index {index!r}: choose from {', '.join(INDEXES)}.")
         self.model, self.tokenizer, self.index, self.progress = model, tokenizer, index, progress
@@ -142,6 +144,9 @@ class Unlimiformer:
 
     def _opening(self, start: str, options: dict[str, Any]) -> list[int]:
         """The tokens that the decoder starts from."""
+        check_text("start", start)
+        if options.get("num_return_sequences", 1) != 1:
+            raise UserError("Unlimiformer returns one output: leave out num_return_sequences.")
         settings = self.model.generation_config
         opening = [settings.decoder_start_token_id]
         if start:
@@ -157,7 +162,7 @@ class Unlimiformer:
     def _generate(
         self, reader: "PreTrainedModel", document: Document, opening: list[int], options: dict[str, Any]
     ) -> list[int]:
-        output = reader.generate(
+        output = reader.generate(  # type: ignore[operator]
             document.tokens.ids[None].to(reader.device),  # for options that keep the output from repeating the input
             decoder_input_ids=torch.tensor([opening], device=reader.device),
             **_placeholder(reader, document),

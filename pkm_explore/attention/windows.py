@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from pkm_explore.errors import UserError
 
@@ -36,9 +36,18 @@ class Tokens:
     """The document's own tokens. Those before (start token, question) and after (end token) frame every window."""
 
 
-def tokenize(tokenizer: "PreTrainedTokenizerFast", text: str, question: str = "") -> Tokens:
+def check_text(name: str, text: str) -> None:
     if not isinstance(text, str):
-        raise UserError(f"The text must be one string, not {type(text).__name__}.")
+        raise UserError(f"The {name} must be one string, not {type(text).__name__}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise UserError(f"The {name} is not valid Unicode at character {error.start:,}.") from None
+
+
+def tokenize(tokenizer: "PreTrainedTokenizerFast", text: str, question: str = "") -> Tokens:
+    check_text("text", text)
+    check_text("question", question)
     whole = f"{question} {text}" if question else text
     encoding = tokenizer(whole, return_offsets_mapping=True, verbose=False)
     spans = encoding["offset_mapping"]

@@ -217,6 +217,10 @@ def test_the_gist_brings_the_logits_closer_to_full_attention(model, byte_tokeniz
         ({}, {"text": ""}, "empty"),
         ({}, {"text": " \n", "question": "Why?"}, "empty"),
         ({}, {"text": [SHORT]}, "one string, not list"),
+        ({}, {"question": 3}, "question must be one string"),
+        ({}, {"start": ["At"]}, "start must be one string"),
+        ({}, {"text": "a\ud800"}, "not valid Unicode at character 1"),
+        ({}, {"num_return_sequences": 2}, "returns one output"),
         ({}, {"question": "?" * 60}, "no room for the text"),
         ({}, {"max_new_tokens": 65}, "writes at most 64"),
         ({}, {"max_new_tokens": 0}, "max_new_tokens must be"),
@@ -241,6 +245,8 @@ def test_models_that_it_would_get_wrong_are_refused(make_model, byte_tokenizer):
     for other in (torch.nn.Linear(2, 2), model.model):
         with pytest.raises(UserError, match="needs a T5 or BART model"):
             Unlimiformer(other, byte_tokenizer)
+    with pytest.raises(UserError, match="needs a fast tokenizer"):
+        Unlimiformer(model, "facebook/bart-base")
     cross_attentions(model)[1].v_proj = Adapted(32, 32)
     with pytest.raises(UserError, match="merge adapters"):
         Unlimiformer(model, byte_tokenizer)
