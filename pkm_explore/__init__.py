@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pkm_explore.api import Model, explore, load, wrap
+    from pkm_explore.launch import serve
     from pkm_explore.memory import ProductKeyMemory, make_optimizer, product_topk
     from pkm_explore.memory.peers import from_lucidrains, from_xlm
 
@@ -17,12 +18,14 @@ __all__ = [
     "load",
     "make_optimizer",
     "product_topk",
+    "serve",
     "wrap",
 ]
 
 # Names are imported on first use, so that `pkm-explore --help` does not wait for torch.
 _HOMES = {
     "api": ("Model", "explore", "load", "wrap"),
+    "launch": ("serve",),
     "memory": ("ProductKeyMemory", "make_optimizer", "product_topk"),
     "memory.peers": ("from_lucidrains", "from_xlm"),
 }

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
@@ -14,6 +14,7 @@ from pkm_explore.analysis.index import SlotIndex, load_indexes
 from pkm_explore.analysis.indexing import build_indexes
 from pkm_explore.analysis.slots import SlotReport, Slots
 from pkm_explore.analysis.snapshots import Snapshots, load_snapshots
+from pkm_explore.analysis.token_report import PAGE, report_token, telling_token
 from pkm_explore.analysis.trace import Trace, lookup_steps, trace_tokens
 from pkm_explore.errors import UserError
 from pkm_explore.memory import LookupSteps, MemoryConfig
@@ -23,6 +24,11 @@ from pkm_explore.models.folder import CARD, find_folder, load_model
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel, pick_device
 from pkm_explore.models.wrapping import wrap_module
+from pkm_explore.views.picture import note
+from pkm_explore.views.token_view import page_turner, reading_strip, token_panel
+
+if TYPE_CHECKING:
+    from pkm_explore.views.token_widget import TokenWidget
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -162,3 +168,29 @@ def wrap(
     is put before every text. `unembedding` (vocabulary, width) is looked for in the module unless it is given.
     """
     return Model(name, wrap_module(module, tokenizer, context, start_token, unembedding))
+
+
+def explore(model: Model, text: str, layer: int | None = None) -> "TokenWidget":
+    """The app's token view as a notebook widget: click a token, then a slot."""
+    from pkm_explore.views.token_widget import TokenWidget
+
+    slots, tokens = model.slots(layer), model.core.tokenizer.split(text)
+    if not (total := len(tokens.ids)):
+        raise UserError("The text is empty")
+
+    def page_at(token: int) -> Trace:
+        if not 0 <= token < total:
+            raise UserError(f"There is no token {token}: the text has {total}")
+        return trace_tokens(model.core, tokens, slots.layer, token // PAGE * PAGE, (token // PAGE + 1) * PAGE)
+
+    def draw(token: int, slot: int | None) -> str:
+        trace, preview = page_at(token), None if slot is None else slots.report(slot)
+        parts = [
+            note(model.notice) if model.notice else "",
+            reading_strip(trace, token, total, slot).html,
+            page_turner(trace, total),
+            token_panel(report_token(slots, tokens.ids, trace, token), preview),
+        ]
+        return "".join(parts)
+
+    return TokenWidget(draw, telling_token(page_at(0)))

@@ -1,7 +1,7 @@
 """Does the memory earn its place? Loss with it and without, and how evenly its slots are used."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import fmean
@@ -93,7 +93,7 @@ def evaluate(
         texts = list(texts)
         model = with_mean_outputs(model, texts)
     slot_weights = {layer: torch.zeros(memory.config.slots).double() for layer, memory in model.memories.items()}
-    sums: Counter[str] = Counter()
+    sums: defaultdict[str, float] = defaultdict(float)
     tokens = lookups = 0
     for batch in batched(model, (window for ids in texts for window in windows_of(model, ids))):
         calls: list[Call] = []
@@ -105,11 +105,12 @@ def evaluate(
         if isinstance(model.network, Graft):
             with probing(model.network.as_original):
                 losses["loss_of_original"] = batch_losses(model, batch)
-        sums.update({name: loss.sum().item() for name, loss in losses.items()})
+        for name, loss in losses.items():
+            sums[name] += loss.sum().item()
         for call in calls:
             slots, weights = (part[batch.served.flatten()].cpu() for part in (call.slots, call.weights.double()))
             slot_weights[model.layer_of(call.layer)].index_add_(0, slots.flatten(), weights.flatten())
-            sums.update(effective_slots=(-weights.xlogy(weights).sum(-1)).exp().sum().item())
+            sums["effective_slots"] += (-weights.xlogy(weights).sum(-1)).exp().sum().item()
             lookups += weights.shape[0] * weights.shape[1]
         tokens += len(losses["loss"])
         progress(len(losses["loss"]))

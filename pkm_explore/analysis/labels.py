@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -10,9 +11,10 @@ if TYPE_CHECKING:
 _MARKS = {" ": "␣", "\n": "↵", "\t": "⇥", "\r": "␍"}
 
 
+@lru_cache(maxsize=65_536)
 def shown(token: str) -> str:
     """A token as it reads in a list: " bank" is bank, "ing" is ‑ing as it continues a word, and blanks get marks."""
-    if token[:1].isalnum():
+    if token[:1].islower():
         token = "‑" + token
     elif token[:1] == " " and token.strip():
         token = token[1:]

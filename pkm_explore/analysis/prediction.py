@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -28,6 +28,21 @@ def top_tokens(model: LanguageModel, scores: Tensor, count: int) -> list[tuple[s
     return [
         (model.tokenizer.vocabulary[token], score) for token, score in zip(ids.tolist(), best.tolist(), strict=True)
     ]
+
+
+class Contrast(NamedTuple):
+    token: str
+    probability: float
+    baseline: float
+
+
+def contrasts(model: LanguageModel, predicted: Tensor, baseline: Tensor, count: int = 6) -> list[Contrast]:
+    """The likeliest tokens under two sets of log-probabilities: the first's, and the baseline's own first choice."""
+    ids = predicted.topk(min(count, len(predicted))).indices.tolist()
+    if (favourite := int(baseline.argmax())) not in ids:
+        ids[-1] = favourite
+    vocabulary = model.tokenizer.vocabulary
+    return [Contrast(vocabulary[token], float(predicted[token].exp()), float(baseline[token].exp())) for token in ids]
 
 
 @torch.no_grad()
@@ -75,12 +90,29 @@ def with_mean_outputs(model: LanguageModel, texts: Iterable[list[int]]) -> Langu
     return replace(model, mean_outputs={layer: total / max(count, 1) for layer, total in sums.items()})
 
 
+def memory_help(model: LanguageModel, layer: int, ids: list[int], start: int, stop: int) -> Tensor:
+    """For tokens `start` to `stop`, by how many nats the memory raises the log-probability of the token after each."""
+    model = with_mean_outputs(model, [ids[start:stop]])
+    losses = token_losses(model, ids, start + 1, stop + 1)
+    with without_memory(model, layer):
+        gains = token_losses(model, ids, start + 1, stop + 1) - losses
+    return F.pad(gains, (0, len(ids[start:stop]) - len(gains)))  # the last token has nothing after it
+
+
+@torch.no_grad()
 def generate(model: LanguageModel, ids: list[int], count: int, temperature: float, seed: int) -> str:
     """Sample up to `count` more tokens. Two models given one seed get the same noise, so they part only by choice."""
     noise = torch.Generator().manual_seed(seed)
     written: list[int] = []
+    if not ids and model.start_token is None:
+        raise UserError("This model needs at least one token to predict from")
+    body, seen = None, 0
     for _ in range(count):
-        scores = next_log_probabilities(model, ids + written)
+        window = last_window(model, ids + written)
+        if model.remembering_body is None or len(window) != seen + 1 or body is None:
+            body, seen = model.body if model.remembering_body is None else model.remembering_body(), 0
+        scores = model.logits(model.hidden(window[None, seen:], body)[0, -1]).log_softmax(-1).cpu()
+        seen = len(window)
         gumbel = -torch.empty_like(scores).exponential_(generator=noise).log()
         token = int((scores + temperature * gumbel).argmax())
         if token == model.start_token:

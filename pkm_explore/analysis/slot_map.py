@@ -45,7 +45,7 @@ def _umap(directions: Tensor) -> Tensor:
     # Exact neighbours: at this size a matrix product is quicker than compiling UMAP's approximate search.
     nearest = [(chunk @ directions.T).topk(NEIGHBOURS) for chunk in directions.split(2048)]
     similarities, neighbours = (torch.cat(column) for column in zip(*nearest, strict=True))
-    distances = (1 - similarities).clamp(min=0)
+    distances, threads = (1 - similarities).clamp(min=0), torch.get_num_threads()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about features of UMAP that are not used here
         from umap import UMAP
@@ -53,7 +53,9 @@ def _umap(directions: Tensor) -> Tensor:
         known = (neighbours.numpy(), distances.numpy())
         umap = UMAP(NEIGHBOURS, metric="cosine", init="pca", n_epochs=200, precomputed_knn=known, random_state=0)
         umap.force_approximation_algorithm = True  # or a small memory's neighbours would be searched again
-        return torch.from_numpy(umap.fit_transform(directions.numpy())).nan_to_num()
+        positions = umap.fit_transform(directions.numpy())
+    torch.set_num_threads(threads)  # numba has reset it, through the OpenMP that they share
+    return torch.from_numpy(positions).nan_to_num()
 
 
 def _regions(positions: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from dataclasses import dataclass
-from typing import TextIO
+from typing import Any, TextIO
 
 import torch
 from torch import Tensor
@@ -38,6 +38,14 @@ class Trace:
         weights = torch.zeros(len(slots)).index_add(0, places, self.weights[token].flatten())
         order = weights.argsort(descending=True, stable=True)[:count]
         return list(zip(slots[order].tolist(), weights[order].tolist(), strict=True))
+
+    def part_around(self, token: int, count: int) -> "Trace":
+        """At most `count` tokens, with the text's `token` near their middle."""
+        first = max(0, min(token - self.start - count // 2, len(self.tokens) - count))
+        part = slice(first, first + count)
+        return Trace(
+            self.tokens[part], self.ids[part], self.slots[part], self.weights[part], self.layer, self.start + first
+        )
 
     def write_json(self, file: TextIO) -> None:
         """{"tokens": [...], "slots": [[[...]]], "weights": [[[...]]]}, in parts: Python lists of it all are huge."""
@@ -86,5 +94,6 @@ def lookup_steps(model: LanguageModel, ids: list[int], layer: int, head: int) ->
     with reference_path():
         steps = explain_lookup(call.layer, call.input[-1], head)
     values = model.values(layer, steps.slots).to(steps.weights.dtype)  # the layer itself knows nothing of edits
-    fields = {**vars(steps), "values": values, "output": steps.weights @ values}
-    return LookupSteps(**{name: part.cpu() if isinstance(part, Tensor) else part for name, part in fields.items()})
+    fields: dict[str, Any] = {**vars(steps), "values": values, "output": steps.weights @ values}
+    fields = {name: part.cpu() if isinstance(part, Tensor) else part for name, part in fields.items()}
+    return LookupSteps(**fields)

@@ -15,7 +15,7 @@ def app(
     browser: Annotated[bool, Option(help="Open a browser window.")] = True,
 ) -> None:
     """Open the explorer in a browser."""
-    from pkm_explore.server import serve
+    from pkm_explore.launch import serve
 
     serve(*(model or []), port=port, host=host, browser=browser)
 

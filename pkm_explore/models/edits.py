@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pkm_explore.memory import ProductKeyMemory
@@ -15,6 +16,12 @@ Memories = dict[int, ProductKeyMemory]
 class ChangedRows(NamedTuple):
     slots: Tensor  # (row,), ascending
     changes: Tensor  # (row, value_dim), added to the values
+
+    def read(self, slots: Tensor, weights: Tensor) -> Tensor:
+        """Weighted sums of the changes, which are zero for most slots: (bag, read) twice -> (bag, value_dim)."""
+        places = torch.searchsorted(self.slots, slots.contiguous()).clamp(max=len(self.slots) - 1)
+        weights = (weights * (self.slots[places] == slots)).to(self.changes.dtype)
+        return F.embedding_bag(places, self.changes, per_sample_weights=weights, mode="sum")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +41,19 @@ class Edits:
 
     def changes_of(self, memories: Memories, layer: int, slots: Tensor) -> Tensor | float:
         rows = self.rows.get(_owner(memories, memories[layer]))
-        return 0.0 if rows is None else (slots[:, None] == rows.slots).to(rows.changes.dtype) @ rows.changes
+        return 0.0 if rows is None else rows.read(slots[:, None], torch.ones_like(slots[:, None]))
+
+    def edited_slots(self, memories: Memories, layer: int) -> Tensor:
+        rows = self.rows.get(_owner(memories, memories[layer]))
+        return torch.zeros(0, dtype=torch.long) if rows is None else rows.slots
 
     def probe(self, memories: Memories) -> Probe:
         def add_changes(call: Call) -> Tensor | None:
             rows = self.rows.get(_owner(memories, call.layer)) if self.rows else None
             if rows is None:
                 return None
-            slots, weights = call.layer.bags(call.slots, call.weights)
-            places = torch.searchsorted(rows.slots, slots.contiguous()).clamp(max=len(rows.slots) - 1)
-            weights = weights * (rows.slots[places] == slots)
-            weight_by_row = weights.new_zeros(len(slots), len(rows.slots)).scatter_add(1, places, weights)
             # The output is linear in the values, gate or no gate, so the changes can be read on their own.
-            return call.output + call.layer.gated(call.input, weight_by_row.to(rows.changes.dtype) @ rows.changes)
+            return call.output + call.layer.gated(call.input, rows.read(*call.layer.bags(call.slots, call.weights)))
 
         return add_changes
 

@@ -1,5 +1,6 @@
 """A pretrained model in which a memory stands in for one feed-forward block."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,18 @@ class Graft(nn.Module):
     def hidden(self, ids: Tensor) -> Tensor:
         return self.pretrained.base_model(ids, use_cache=False).last_hidden_state
 
+    def remembering_body(self) -> Callable[[Tensor], Tensor]:
+        past: dict[str, Any] = {}
+
+        def hidden(ids: Tensor) -> Tensor:
+            output = self.pretrained.base_model(ids, use_cache=True, **past)
+            past.update(
+                {name: output[name] for name in output.keys() - {"last_hidden_state"}}
+            )  # its name varies by version
+            return output.last_hidden_state
+
+        return hidden
+
     def as_original(self, call: Call) -> Tensor:
         """A probe under which the model computes what it did before the graft."""
         return self.original_block(call.input) - self.stand_in.block_mean
@@ -77,4 +90,5 @@ class Graft(nn.Module):
             unembedding=head.weight,
             final_norm=getattr(self.pretrained.base_model, LAYOUTS[settings.model_type].final_norm),
             mean_outputs={self.config.layer: torch.zeros(settings.hidden_size)},  # which leaves the block's mean
+            remembering_body=self.remembering_body,
         )

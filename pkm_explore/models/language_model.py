@@ -37,6 +37,8 @@ class LanguageModel:
     mean_outputs: dict[int, Tensor] = field(default_factory=dict)
     """Each memory's mean output on training text. "Without the memory" means with this in its place."""
     edits: Edits = field(default_factory=Edits)
+    remembering_body: Callable[[], Callable[[Tensor], Tensor]] | None = None
+    """Makes a `body` that goes on from the tokens it was given before, which speeds up generation."""
 
     @classmethod
     def of_transformer(cls, network: Transformer, tokenizer: Tokenizer) -> "LanguageModel":
@@ -56,9 +58,9 @@ class LanguageModel:
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
-    def hidden(self, ids: Tensor) -> Tensor:
+    def hidden(self, ids: Tensor, body: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         with reference_path(), probing(self.edits.probe(self.memories)):  # no one should wait for a kernel to compile
-            return self.body(ids.to(self.device))
+            return (body or self.body)(ids.to(self.device))
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.head(hidden)[..., : len(self.tokenizer)].float()  # some models pad their vocabulary

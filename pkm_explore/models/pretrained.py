@@ -1,13 +1,16 @@
 """Fetch and open the Hugging Face model that a memory is grafted into."""
 
+import io
 import json
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from tqdm import tqdm
 
 from pkm_explore.errors import UserError
 from pkm_explore.models.tokenizer import Tokenizer
@@ -69,8 +72,8 @@ class Base:
         config = try_to_load_from_cache(self.name, "config.json", revision=self.revision)
         return Path(config).parent if isinstance(config, str) and _is_whole(Path(config).parent) else None
 
-    def download(self, progress: Any = None) -> Path:
-        """Fetch it unless it is here. `progress` is a tqdm class to use in place of the bar on standard error."""
+    def download(self, progress: Callable[[int, int], Any] | None = None) -> Path:
+        """Fetch it unless it is here. `progress` is told the bytes done and in all; by default a bar shows them."""
         if folder := self.folder():
             return folder
         if self.revision is None:
@@ -87,8 +90,11 @@ class Base:
             logger.info(
                 f"Downloading {self.name} ({sum(sizes.values()) / 1e6:,.0f} MB) from the Hugging Face hub, once"
             )
+            done = 0
             for name in sorted(sizes, key=sizes.__getitem__):  # weights last: their presence means that all is here
-                hf_hub_download(self.name, name, revision=self.revision, tqdm_class=progress)
+                bar = _reporting_bar(progress, done, sum(sizes.values())) if progress else None
+                hf_hub_download(self.name, name, revision=self.revision, tqdm_class=bar)
+                done += sizes[name]
         except Exception as error:
             raise UserError(
                 f"The base model {self.name} is not on this machine and could not be downloaded ({_cause(error)}). "
@@ -106,9 +112,10 @@ class Base:
         transformers.logging.disable_progress_bar()
         transformers.logging.set_verbosity_error()
         try:
-            model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
             )
+            model, report = loaded
             tokenizer = Tokenizer(transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer.to_str())
         except Exception as error:
             raise UserError(f"The base model {self.name} cannot be opened: {str(error).splitlines()[0]}") from None
@@ -117,6 +124,19 @@ class Base:
         if not tokenizer.encode(["a"])[0]:
             raise UserError(f"The base model {self.name} has no tokenizer")
         return model.eval().requires_grad_(False), tokenizer
+
+
+def _reporting_bar(progress: Callable[[int, int], Any], before: int, total: int) -> Any:
+    class Reporter(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options.pop("name", None)  # only the hub's own bar takes one
+            super().__init__(*arguments, **options | {"disable": False, "file": io.StringIO()})
+
+        def display(self, *_: Any, **__: Any) -> bool:
+            progress(before + self.n, total)
+            return True
+
+    return Reporter
 
 
 def _is_whole(folder: Path) -> bool:

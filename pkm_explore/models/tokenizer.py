@@ -44,7 +44,7 @@ class Tokenizer:
     def __len__(self) -> int:
         return self._backend.get_vocab_size()
 
-    def id_of(self, token: str) -> int:
+    def id_of(self, token: str) -> int | None:
         return self._backend.token_to_id(token)
 
     def split(self, text: str) -> Tokens:

@@ -23,8 +23,8 @@ def model_card(name: str, model: LanguageModel, command: str, tokens: int, passe
     else:
         summary = "A causal transformer trained from scratch."
     memories = [
-        f"| Memory in layer {layer} | {memory.config.sub_keys}² slots, {memory.config.heads} heads, k = {memory.config.k} |"
-        for layer, memory in model.memories.items()
+        f"| Memory in layer {layer} | {settings.sub_keys}² slots, {settings.heads} heads, k = {settings.k} |"
+        for layer, settings in ((layer, memory.config) for layer, memory in model.memories.items())
     ]
     lines = [
         f"# {name}\n\n{summary}\n\n| Training | |\n| --- | --- |",

@@ -22,6 +22,7 @@ from pkm_explore.training.progress import progress_bar
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 20.0
+WORK_PER_SAVE = 20  # a large model is saved less often, so that saving takes a twentieth of the time at most
 SNAPSHOT_COUNT = 10
 
 Snapshot = dict[str, Tensor]
@@ -68,8 +69,7 @@ def run_steps(job: Job, held_out: list[int], checkpoint: Path) -> list[Snapshot]
             if saving:
                 began = time.monotonic()
                 _save(job, done, snapshots, checkpoint)
-                # A large model is saved less often, so that saving takes a twentieth of the time at most.
-                next_save = time.monotonic() + max(CHECKPOINT_SECONDS, 20 * (time.monotonic() - began))
+                next_save = time.monotonic() + max(CHECKPOINT_SECONDS, WORK_PER_SAVE * (time.monotonic() - began))
             if interrupted.is_set():
                 raise KeyboardInterrupt
     job.model.network.eval()

@@ -15,6 +15,8 @@ from pkm_explore.training.loop import descend
 from pkm_explore.training.muon import Muon
 from pkm_explore.training.presets import TrainRecipe
 
+CPU_CHUNK = 256  # tokens whose logits are made at a time, so that they stay in the cache
+
 
 class Pretraining:
     def __init__(self, recipe: TrainRecipe, tokenizer: Tokenizer, tokens: TokenFile, device: torch.device) -> None:
@@ -34,9 +36,12 @@ class Pretraining:
         ids = ids.to(device, non_blocking=True)
         mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            logits = self.model.network.train()(ids[:, :-1])
-            loss = F.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
-        return descend(self.optimizers, loss, number, self.steps)
+            self.model.network.train()
+            hidden, targets = self.model.body(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()
+            size = CPU_CHUNK if device.type == "cpu" else len(targets)
+            chunks = zip(hidden.split(size), targets.split(size), strict=True)
+            losses = torch.cat([F.cross_entropy(self.model.head(x), y, reduction="none") for x, y in chunks])
+        return descend(self.optimizers, losses.mean(), number, self.steps)
 
 
 def optimizers_for(network: Transformer, recipe: TrainRecipe) -> list[torch.optim.Optimizer]:

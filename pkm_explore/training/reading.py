@@ -59,7 +59,7 @@ def read_dataset(name: str, field: str | None = None, config: str | None = None,
     try:
         import datasets
     except ImportError as error:
-        raise UserError('Reading a data set needs an extra: pip install "pkm-explore[datasets]"') from error
+        raise UserError("Reading a data set needs one more package: pip install datasets") from error
 
     label = f"Data set {name}"
     # The library reports a wrong name, a broken file and a lost connection with errors of many unrelated types.

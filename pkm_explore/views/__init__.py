@@ -1,1 +1,1 @@
-"""Pictures: plain data in, figures out. The app and notebooks share them."""
+"""Plain data in, pictures out. The app and notebooks use the same functions."""

@@ -1,0 +1,61 @@
+"""The models on offer: the shipped ones and those given at launch. Each is loaded once and shared by all visitors."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from pkm_explore.api import Model, load
+from pkm_explore.models.folder import SHIPPED, base_of
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.names = list(SHIPPED)
+        """The first is the one that the app opens on."""
+        self.downloaded: dict[str, tuple[int, int]] = {}
+        """For a model that is being fetched, the bytes done and in all."""
+        self._models: dict[str, Future[Model]] = {}
+        self._aliases: dict[str, str] = {}
+        self._lock, self._loader = threading.Lock(), ThreadPoolExecutor(1)
+
+    def offer(self, models: Sequence[str | Path | Model]) -> list[str]:
+        """Load them now, so that a fault stops the launch, and return their names."""
+        names = []
+        for given in models:
+            model = given if isinstance(given, Model) else load(given)
+            model.config()  # refuses a model without a memory
+            name = model.name
+            if not (isinstance(given, str) and given in SHIPPED):
+                taken = {*self.names, *names}
+                name = next(free for n in range(1, 10_000) if (free := name + f"-{n}" * (n > 1)) not in taken)
+            self._models[name] = Future()
+            self._models[name].set_result(model)
+            if not isinstance(given, Model):
+                self._aliases[str(given)] = name
+            names.append(name)
+        self.names = list(dict.fromkeys([*names, *self.names]))
+        return names
+
+    def name_of(self, asked: str) -> str | None:
+        """What a link asks for is only ever looked up here, never opened as a path."""
+        return asked if asked in self.names else self._aliases.get(asked)
+
+    def open(self, name: str) -> Future[Model]:
+        """Loading goes on in the background, whatever the visitor who began it does. After a failure it starts anew."""
+        with self._lock:
+            opening = self._models.get(name)
+            if opening is None or (opening.done() and opening.exception()):
+                opening = self._models[name] = self._loader.submit(self._load_shipped, name)
+            return opening
+
+    def _load_shipped(self, name: str) -> Model:
+        if base := base_of(SHIPPED[name]):
+            try:
+                base.download(lambda done, total: self.downloaded.update({name: (done, total)}))
+            finally:
+                self.downloaded.pop(name, None)
+        return load(name)
+
+
+CATALOG = Catalog()

@@ -1,0 +1,58 @@
+"""Lookup: how one head finds its slots for one token."""
+
+from pkm_explore.analysis.trace import lookup_steps
+from pkm_explore.memory import LookupSteps
+from pkm_explore.views.lookup import lookup_pictures, operations_chart
+from pkm_explore.views.picture import escape, heading, link, note, side_by_side
+from pkm_explore.views.token_view import quoted
+
+from .. import address
+from ..parts import alert, film, lead, links, show, switch
+from ..text_box import strip, text_box
+from ..visit import Reading, Visit, remembered
+
+
+def _steps(reading: Reading, token: int, head: int) -> LookupSteps:
+    return lookup_steps(reading.model.core, reading.tokens.ids[: token + 1], reading.layer, head)
+
+
+def draw(visit: Visit) -> None:
+    config = visit.config
+    show("lead", lead(f"How a head finds its best {config.k} of {config.slots:,} slots without scoring them all."))
+    if not visit.total:
+        text_box(visit)
+    if not strip(visit):
+        return
+    strongest_head = int(visit.trace.weights[visit.token - visit.trace.start, :, 0].argmax())
+    head = address.number("head", config.heads, strongest_head)
+    steps = remembered(_steps, visit.reading, visit.token, head)
+    pictures = lookup_pictures(steps, visit.slots.labels(steps.slots.tolist()))
+    number = address.number("step", len(pictures), 0)
+    step = pictures[number]
+    turns = [("‹ Back", number - 1), ("Next ›", number + 1)]
+    show(
+        "lookup",
+        film("step", [(f"{n + 1}. {step.name}", step.picture.svg) for n, step in enumerate(pictures)], number),
+        side_by_side(
+            f"<p><b>{number + 1}. {step.name}.</b> {escape(step.explanation)}</p>{step.picture.html}",
+            links(*(link(label, "button", step=to) for label, to in turns if 0 <= to < len(pictures)))
+            + switch("head", {n: str(n) for n in range(config.heads)}, head, f"{quoted(visit.piece)}, head")
+            + _cost(steps, config.slots),
+            widths="minmax(0, 1fr) 340px",
+        ),
+    )
+
+
+def _cost(steps: LookupSteps, slots: int) -> str:
+    if set(steps.slots.tolist()) == set(steps.brute_force_slots.tolist()):
+        verdict = note(f"✓ Yes. Brute force has just scored all {slots:,} slots and found the same ones.", "")
+    elif steps.agrees_with_brute_force:
+        verdict = note(f"✓ Yes. Brute force over all {slots:,} slots found the same scores; some slots tie.", "")
+    else:
+        verdict = alert(f"Scoring all {slots:,} slots found better ones: {steps.brute_force_slots.tolist()}.")
+    ratio = steps.flat_operations / steps.operations
+    cost = heading(f"{ratio:,.0f} times fewer operations") + operations_chart(steps).html
+    counted = note(
+        "Multiply-adds and additions. A flat search scores a whole key for every slot. Sorting is not counted."
+    )
+    return cost + counted + heading("Is it exact?") + verdict

@@ -1,0 +1,83 @@
+"""Model: how evenly the memory is used, how it got that way, and the model card."""
+
+import re
+
+import streamlit as st
+
+from pkm_explore.analysis.evaluation import Usage
+from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.snapshots import Snapshots
+from pkm_explore.api import Model
+from pkm_explore.views.grids import usage_grid
+from pkm_explore.views.picture import heading, note, side_by_side
+from pkm_explore.views.usage import head_chart, settling_strip, snapshot_curves
+
+from .. import address
+from ..parts import figures, film, lead, links, show, switch
+from ..visit import Visit, remembered
+from .slot_finders import NO_INDEX
+
+
+def draw(visit: Visit) -> None:
+    show("lead", lead("A memory is only as large as the part of it that gets read. How evenly is this one used?"))
+    show("usage", note(NO_INDEX, "finding") if visit.slots.index is None else _usage(visit, visit.slots.index))
+    if snapshots := remembered(Model.snapshots, visit.original, visit.layer, keep=1):
+        show("time-lapse", _time_lapse(snapshots))
+    if card := visit.model.card:
+        show("card", "<br><h3>Model card</h3>")
+        # A card may come from anyone. Without its images the page loads nothing from another host.
+        st.markdown(re.sub(r"^# .*\n|!+(?=\[)", "", card).replace("\n#", "\n###"), width=900)
+
+
+def _usage(visit: Visit, index: SlotIndex) -> str:
+    usage, heads = Usage.of(index.slot_weights), visit.config.heads
+    head = address.number("head", heads, None)
+    named = {
+        "of the slots were read": f"{usage.usage:.1%}",
+        "dead slots": f"{usage.dead:,}",
+        "KL from even use, in nats": f"{usage.kl:.2f}",
+        "tokens behind these figures": f"{index.tokens:,}",
+    }
+    about = "KL is 0 if every slot gets the same weight. A longer text finds fewer dead slots."
+    lines = "A busy or idle sub-key shows as a whole row or column, in one head's own grid."
+    return side_by_side(
+        switch("head", {None: "all"} | {n: str(n) for n in range(heads)}, head, "Head")
+        + usage_grid(index.slot_weights if head is None else index.head_weights[:, head]).html,
+        figures(named)
+        + note(about)
+        + heading("The grid", f"One pixel a slot; click it to open the slot. {lines}")
+        + heading(
+            "Each head's share",
+            "All heads give out the same weight, over one table. They can still divide it between them.",
+        )
+        + head_chart(index.head_weights).html,
+        widths="420px minmax(0, 1fr)",
+    )
+
+
+def _time_lapse(snapshots: Snapshots) -> str:
+    count = len(snapshots.loss)
+    frame = address.number("frame", count, count - 1)
+    seen = snapshots.tokens_trained.tolist()
+    thumbnails = [
+        (
+            f"{tokens / 1e6:.1f} M" if tokens >= 1e5 else f"{tokens:,}",
+            usage_grid(weights, side=128, most_pixels=128).svg,
+        )
+        for tokens, weights in zip(seen, snapshots.slot_weights, strict=True)
+    ]
+    about = f"Snapshots by tokens trained on, each measured on the same {snapshots.tokens_measured:,} held-out tokens."
+    return "".join(
+        [
+            "<br><h3>Time-lapse of training</h3>",
+            links(f'<button class="play" data-frames="{count}">▶ Play</button>', f"<small>{about}</small>"),
+            film("frame", thumbnails, frame),
+            side_by_side(
+                usage_grid(snapshots.slot_weights[frame], f"Weight of each slot after {seen[frame]} tokens").html,
+                side_by_side(*(curve.html for curve in snapshot_curves(snapshots, frame)))
+                + heading("Have these tokens found their slots yet?")
+                + settling_strip(snapshots, frame).html,
+                widths="420px minmax(0, 1fr)",
+            ),
+        ]
+    )

@@ -1,0 +1,94 @@
+"""Slots: ways to find a slot on the left, and all about the chosen one on the right."""
+
+import streamlit as st
+
+from pkm_explore.analysis.labels import token_list
+from pkm_explore.analysis.slots import GridLine, SlotReport
+from pkm_explore.views.charts import percent, token_chart, weight_histogram
+from pkm_explore.views.picture import escape, heading, link, note, side_by_side
+from pkm_explore.views.slots import context_list, slot_list, why_no_contexts
+
+from .. import address
+from ..parts import lead, links, show, switch
+from ..visit import Visit
+from .slot_finders import FINDERS
+
+
+def draw(visit: Visit) -> None:
+    show("lead", lead("A slot is a learned vector: see which tokens read it, and what it makes the model say next."))
+    slot = visit.slot if visit.slot is not None else visit.strongest[0] if visit.total else 0
+    report = visit.slots.report(slot)
+    left, right = st.columns([46, 54], gap="medium")
+    with left:
+        tab = address.option("tab", FINDERS)
+        show("finders", switch("tab", {name: title for name, (title, _) in FINDERS.items()}, tab, kind="tabs"))
+        FINDERS[tab][1](visit, slot)
+    with right:
+        show("slot-detail", _detail(visit, report))
+    show("slot-figures", _charts(report), _relatives(visit, report))
+
+
+def _detail(visit: Visit, report: SlotReport) -> str:
+    title = f"<h3>Slot {report.slot}: {escape(str(report.label))}</h3>"
+    onward = links(
+        link("Light it up in my text", page="", slot=report.slot),
+        link("Silence or boost it", page="edit", slots=report.slot),
+    )
+    if not report.reads:
+        return title + note(why_no_contexts(report), "finding") + onward
+    assert visit.slots.index is not None
+    usage = (
+        f"Read {report.reads:,} times in {report.indexed_tokens:,} indexed tokens, with "
+        f"{report.share * visit.config.slots:.2g} times an even share of the weight. Its label is made by rule."
+    )
+    parts = [
+        title,
+        note(usage),
+        onward,
+        heading("Strongest contexts"),
+        context_list(report.strongest, "Strongest contexts").html,
+    ]
+    if report.weaker:
+        parts += [heading("A random sample of its other reads"), context_list(report.weaker, "Weaker contexts").html]
+    return "".join([*parts, f'<p class="note credit">Text: {escape(visit.slots.index.source)}</p>'])
+
+
+def _charts(report: SlotReport) -> str:
+    lists = [
+        ("Fires on", "Share of its weight.", report.fires_on, True),
+        ("Promotes", "Direct push on the next token's logit.", report.promotes[:8], False),
+        ("Suppresses", "Later layers may undo either.", report.suppresses[:8], False),
+    ]
+    columns = [
+        heading(title, about) + token_chart(title, rows, shares, 250).html
+        for title, about, rows, shares in lists
+        if rows
+    ]
+    if report.reads:
+        columns.append(
+            heading("Its weights", "How strongly it was read.") + weight_histogram(report.histogram, 330).html
+        )
+    return side_by_side(*columns)
+
+
+def _relatives(visit: Visit, report: SlotReport) -> str:
+    nearest = slot_list("Nearest by value", visit.slots.nearest(report.slot), most=1, compact=True)
+    columns = [heading("Nearest by value", "Slots that say most nearly the same, by cosine.") + nearest.html]
+    if report.reads:
+        head = max(range(visit.config.heads), key=report.head_shares.__getitem__)
+        for name, line in zip(("row", "column"), visit.slots.grid_lines(report.slot, head) or (), strict=False):
+            listed = slot_list(f"Its {name}", line.busiest, percent, compact=True)
+            about = f"Head {head} gives this slot {report.head_shares[head]:.0%} of its weight. " * (name == "row")
+            columns.append(
+                heading(f"Its {name}: sub-key {line.sub_key} of head {head}", "The busiest slots that share it.")
+                + listed.html
+                + note(about + _in_common(line))
+            )
+    return f"<br>{side_by_side(*columns)}"
+
+
+def _in_common(line: GridLine) -> str:
+    if not line.fires_on:
+        return "They have no token in common."
+    counts = ", ".join(f"{token_list([token])} ({count})" for token, count in line.fires_on)
+    return f"Of the {line.members} slots here that this head reads most, this many fire on: {counts}."

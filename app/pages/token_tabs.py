@@ -1,0 +1,143 @@
+"""The tabs under the first screen of Tokens. Only the open one is computed."""
+
+from collections.abc import Callable
+from functools import partial
+
+import streamlit as st
+
+from pkm_explore.analysis.comparison import likeness, overlap
+from pkm_explore.analysis.interventions import SlotEffect, slot_effects
+from pkm_explore.analysis.prediction import memory_help, next_log_probabilities
+from pkm_explore.analysis.slots import Found
+from pkm_explore.analysis.token_report import PAGE
+from pkm_explore.analysis.trace import Trace, trace_tokens
+from pkm_explore.views.charts import effect_chart
+from pkm_explore.views.grids import busiest_slots, token_slot_heatmap
+from pkm_explore.views.picture import heading, note, side_by_side
+from pkm_explore.views.slots import slot_list
+from pkm_explore.views.token_view import quoted
+from pkm_explore.views.tokens import token_strip
+
+from .. import address
+from ..parts import show
+from ..visit import TURNS, Reading, Visit, remembered
+
+HEATMAP_TOKENS, EFFECT_SLOTS, DOWNLOAD_TOKENS = 40, 6, 8_192
+
+
+def _heads(visit: Visit) -> None:
+    report, columns = visit.report, []
+    for head, (slots, weights) in enumerate(zip(report.slots.tolist(), report.weights.tolist(), strict=True)):
+        found = [Found(*row) for row in zip(slots, visit.slots.labels(slots), weights, strict=True)]
+        listed = slot_list(f"Head {head}", found, most=float(report.weights.max()), compact=True)
+        columns.append(heading(f"Head {head}") + listed.html)
+    about = f"Each head finds its own {visit.config.k} slots for {quoted(visit.piece)}, with weights that sum to 1."
+    show("heads", note(about), *(side_by_side(*columns[first : first + 2]) for first in range(0, len(columns), 2)))
+
+
+def _gains(reading: Reading, start: int) -> list[float]:
+    return memory_help(reading.model.core, reading.layer, reading.tokens.ids, start, start + PAGE).tolist()
+
+
+def _help(visit: Visit) -> None:
+    trace, gains = visit.trace, remembered(_gains, visit.reading, visit.trace.start)
+    legend = "nats gained on the token that follows: blue where the memory helped, orange where it hurt"
+    drawn = token_strip(trace.tokens, gains, legend, chosen=visit.token, start=trace.start, total=visit.total, most=3)
+    about = (
+        "How much likelier the true next token is with the memory than with its output replaced by its mean. "
+        f"At {quoted(visit.piece)}: {gains[visit.token - trace.start]:+.2f} nats; +0.69 would be twice as likely."
+    )
+    show("help", note(about), drawn.html)
+
+
+def _heatmap(visit: Visit) -> None:
+    part = visit.trace.part_around(visit.token, HEATMAP_TOKENS)
+    slots = busiest_slots(part)
+    about = f"The {len(slots)} slots that these {len(part.tokens)} tokens read most. Click a cell to choose it."
+    show("heatmap", note(about), token_slot_heatmap(part, slots, visit.slots.labels(slots)).html)
+
+
+def _measured(reading: Reading, token: int, slots: tuple[int, ...]) -> tuple[int, list[SlotEffect]]:
+    core, ids = reading.model.core, reading.tokens.ids
+    target = ids[token + 1] if token + 1 < len(ids) else int(next_log_probabilities(core, ids).argmax())
+    return target, slot_effects(core, reading.layer, ids[: token + 1], target, list(slots))
+
+
+def _effects(visit: Visit) -> None:
+    slots = visit.strongest[:EFFECT_SLOTS]
+    target, effects = remembered(_measured, visit.reading, visit.token, tuple(slots))
+    kind = "true" if visit.token + 1 < visit.total else "likeliest"
+    about = (
+        f"Each of the strongest slots is removed in turn from what {quoted(visit.piece)} reads. A bar shows how much "
+        f"log-probability the {kind} next token, {quoted(visit.model.core.tokenizer.vocabulary[target])}, owes to it. "
+        "A slot matters here if its bar stands out from the controls."
+    )
+    show("effects", note(about), effect_chart(effects, visit.slots.labels(slots)).html)
+
+
+def _traced(reading: Reading, text: str) -> Trace:
+    core = reading.model.core
+    return trace_tokens(core, core.tokenizer.split(text), reading.layer, 0, PAGE)
+
+
+def _compare(visit: Visit) -> None:
+    text = address.short_text("other", f"Nobody here had ever heard of the {visit.piece.strip()} before.")
+    tied = address.linked("other", text, lambda new: address.update(other=new, other_token=None))
+    st.text_input(f"A second text (its first {PAGE} tokens are shown)", max_chars=address.LINK_CHARACTERS, **tied)
+    first, place, second = visit.trace, visit.token - visit.trace.start, remembered(_traced, visit.reading, text)
+    if not second.tokens:
+        show("compare", note("Type a second text to compare with."))
+        return
+    alike = likeness(second, first, place)
+    other = address.number("other_token", len(second.tokens), int(alike.argmax()))
+    names, common = (quoted(visit.piece), quoted(second.tokens[other])), overlap(first, place, second, other)
+
+    def listed(title: str, rows: list[tuple[int, float, float]], weight: Callable[..., float]) -> str:
+        labels = visit.slots.labels([row[0] for row in rows[:8]])
+        found = [Found(row[0], label, weight(row[1:])) for row, label in zip(rows, labels, strict=False)]
+        return heading(f"{title}: {len(rows)}") + slot_list(title, found, most=0.5, compact=True).html
+
+    legend = "in common with the other text's chosen token"
+    back = likeness(first, second, other).tolist()
+    show(
+        "compare",
+        side_by_side(
+            token_strip(first.tokens, back, legend, chosen=visit.token, start=first.start, total=visit.total).html,
+            token_strip(second.tokens, alike.tolist(), legend, chosen=other, name="other_token").html,
+        ),
+        note(
+            f"{names[0]} on the left and {names[1]} on the right share {common.shared_weight:.0%} of their weight.", ""
+        ),
+        side_by_side(
+            listed("Only on the left", common.only_first, max),
+            listed("Shared", common.shared, min),
+            listed("Only on the right", common.only_second, max),
+        ),
+    )
+
+
+def _download(visit: Visit) -> None:
+    reading, start = visit.reading, visit.token // DOWNLOAD_TOKENS * DOWNLOAD_TOKENS
+    stop = min(start + DOWNLOAD_TOKENS, visit.total)
+
+    def written(form: Callable[[Trace], str]) -> str:
+        with TURNS:
+            return form(trace_tokens(reading.model.core, reading.tokens, reading.layer, start, stop))
+
+    about = "Every token's slots and weights, head by head."
+    if stop - start < visit.total:
+        about += f" The file holds tokens {start:,} to {stop - 1:,}; for a whole long text, run pkm-explore trace."
+    show("download", note(about))
+    with st.container(horizontal=True):
+        for name, form in (("csv", Trace.to_csv), ("json", Trace.to_json)):
+            st.download_button(f"Download {name.upper()}", partial(written, form), f"trace.{name}", on_click="ignore")
+
+
+TABS = {
+    "heads": ("By head", _heads),
+    "help": ("Where the memory helped", _help),
+    "heatmap": ("Tokens × slots", _heatmap),
+    "effects": ("Each slot's effect", _effects),
+    "compare": ("Two texts", _compare),
+    "download": ("Download", _download),
+}

@@ -1,0 +1,47 @@
+"""Tokens: type a text, click a token, see what it read."""
+
+from pkm_explore.models.folder import SHIPPED, base_of
+from pkm_explore.views.picture import link
+from pkm_explore.views.token_view import token_panel
+
+from .. import address
+from ..parts import lead, links, show, switch
+from ..text_box import strip, text_box
+from ..visit import Visit
+from .token_tabs import TABS
+
+DISTILGPT2_MEGABYTES = 356
+
+
+def draw(visit: Visit) -> None:
+    config = visit.config
+    show("lead", lead(f"Each token reads {config.heads * config.k} of {config.slots:,} slots of memory. Click one."))
+    text_box(visit)
+    if visit.examples:
+        questions = (
+            link(example.question, **{"page": "", **example.link}, example=number, afresh=True)
+            for number, example in enumerate(visit.examples[:3])
+        )
+        show("examples", links("<small>Examples</small>", *questions))
+    if not strip(visit, visit.slot):
+        return
+    slot = visit.strongest[0] if visit.slot is None else visit.slot
+    show(
+        "panel",
+        token_panel(visit.report, None if visit.slot is None else visit.slots.report(slot)),
+        links(
+            link("How were these found?", "button", page="lookup", token=visit.token),
+            link(f"Silence slot {slot}", "button", page="edit", token=visit.token, slots=slot),
+            _invitation() if visit.name == "tiny" else "",
+        ),
+    )
+    tab = address.option("tab", TABS)
+    show("tabs", switch("tab", {name: title for name, (title, _) in TABS.items()}, tab, kind="tabs"))
+    TABS[tab][1](visit)
+
+
+def _invitation() -> str:
+    base = base_of(SHIPPED["distilgpt2"])
+    cost = f" (a download of {DISTILGPT2_MEGABYTES} MB, once)" if base and not base.folder() else ""
+    onward = link(f"switch to distilgpt2{cost}", model="distilgpt2", token=None, slot=None, example=None)
+    return f"<span>A model this small mostly spells. For slots with more meaning, {onward}.</span>"

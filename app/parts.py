@@ -1,0 +1,59 @@
+"""Pieces of a page. Text reaches the browser through these, escaped, and never through Streamlit's Markdown."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from pkm_explore.views.picture import CSS, JS, choice, escape, link, note
+
+HERE = Path(__file__).parent
+_component = st.components.v2.component(
+    "pkm",
+    css=CSS + (HERE / "parts.css").read_text(encoding="utf-8"),
+    js=JS + (HERE / "links.js").read_text(encoding="utf-8"),
+)
+
+
+def show(key: str, *html: str, arrow_keys: bool = False) -> None:
+    _component(key=key, data={"html": "".join(html), "model": st.session_state.get("model"), "keys": arrow_keys})
+
+
+def lead(sentence: str) -> str:
+    return note(sentence, "lead")
+
+
+def alert(message: str) -> str:
+    return f'<p class="alert" role="alert">{escape(message)}</p>'
+
+
+def links(*parts: str) -> str:
+    return f'<p class="links">{"".join(parts)}</p>'
+
+
+def switch(name: str, options: dict[Any, str], current: Any, title: str = "", kind: str = "", **also: Any) -> str:
+    """Links that each set `name` to one of the options."""
+    anchors = (link(label, "current" * (value == current), **{name: value}, **also) for value, label in options.items())
+    return f'<nav class="{kind}">{f"<small>{escape(title)}</small>" if title else ""}{"".join(anchors)}</nav>'
+
+
+def film(name: str, frames: list[tuple[str, str]], current: int) -> str:
+    """A row of (caption, SVG) thumbnails that each set `name` to their number."""
+    anchors = (
+        f'<a class="{"current" * (number == current)}"{choice(**{name: number})}>{escape(caption)}{svg}</a>'
+        for number, (caption, svg) in enumerate(frames)
+    )
+    return f'<div class="film">{"".join(anchors)}</div>'
+
+
+def figures(named: dict[str, str]) -> str:
+    cells = (f"<div><b>{escape(figure)}</b><small>{escape(name)}</small></div>" for name, figure in named.items())
+    return f'<div class="figures">{"".join(cells)}</div>'
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], kind: str = "") -> str:
+    """The cells are HTML."""
+    head = "".join(f"<th>{cell}</th>" for cell in header)
+    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
+    return f'<table class="{kind}"><tr>{head}</tr>{body}</table>'

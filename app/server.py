@@ -1,0 +1,109 @@
+"""The web server: one to a process, since Streamlit allows no more."""
+
+import errno
+import ipaddress
+import socket
+import sys
+import threading
+import time
+import webbrowser
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import streamlit as st
+import uvicorn
+from streamlit import net_util
+from streamlit.web import bootstrap
+
+from pkm_explore.api import Model
+from pkm_explore.errors import UserError
+
+from .catalog import CATALOG
+
+FIRST_PORT, PORTS_TRIED = 8501, 50
+UPLOAD_MEGABYTES = 25
+SETTINGS = {
+    "browser.gatherUsageStats": False,
+    "server.headless": True,
+    "server.fileWatcherType": "none",  # it trips over torch
+    "server.maxUploadSize": UPLOAD_MEGABYTES,
+    "runner.fastReruns": False,  # or a visitor who clicks fast would pile up threads
+    "client.toolbarMode": "viewer",
+    "client.showErrorDetails": "type",
+    "client.showErrorLinks": "false",
+    "logger.level": "warning",
+    "theme.light.primaryColor": "#0072b2",
+    "theme.dark.primaryColor": "#2b8acb",
+}
+
+
+class Running(NamedTuple):
+    address: str
+    server: uvicorn.Server
+    thread: threading.Thread
+
+
+_running: Running | None = None
+
+
+def serve(models: Sequence[str | Path | Model], port: int | None, host: str, browser: bool, wait: bool) -> str:
+    global _running
+    listener = None if _running else _listen(host, port)
+    try:
+        names = CATALOG.offer(models or ["tiny"])
+    except BaseException:
+        if listener:
+            listener.close()
+        raise
+    if _running is None:
+        assert listener is not None
+        _running = _start(listener, host)
+    address = _running.address + (f"/?{urlencode({'model': names[0]})}" if models else "")
+    print(f"pkm-explore is at {address}" + " (Ctrl-C stops it)" * wait, file=sys.stderr, flush=True)
+    if browser:
+        threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        while wait and _running.thread.is_alive():
+            time.sleep(0.3)
+    if wait and not hasattr(sys, "ps1"):  # at a prompt or in a notebook it serves on, as it could not start again
+        _running.server.should_exit = True
+        _running.thread.join(3)
+    return address
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    for candidate in range(FIRST_PORT, FIRST_PORT + PORTS_TRIED) if port is None else [port]:
+        try:
+            return socket.create_server((host, candidate), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise UserError(f"Cannot listen on {host}, port {candidate}: {error.strerror}") from None
+    raise UserError(f"Port {candidate} is busy: choose another with --port")
+
+
+def _start(listener: socket.socket, host: str) -> Running:
+    bound, port = listener.getsockname()[:2]
+    settings = {**SETTINGS, "server.address": host, "server.port": port}
+    if ipaddress.ip_address(bound).is_loopback:  # so that no web page can reach it under a name of its own
+        settings["server.allowedHosts"] = ["localhost", "127.0.0.1", "::1", host]
+    bootstrap.load_config_options(settings)
+    net_util.get_external_ip = lambda: None  # Streamlit would ask a web service for it when it checks an origin
+    config = uvicorn.Config(st.App(_page), log_level="warning", ws_max_size=64 * 2**20, timeout_graceful_shutdown=1)
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    while not server.started:
+        if not thread.is_alive():
+            raise UserError("The web server did not start")
+        time.sleep(0.02)
+    name = socket.gethostname() if ipaddress.ip_address(bound).is_unspecified else f"[{host}]" if ":" in host else host
+    return Running(f"http://{name}:{port}", server, thread)
+
+
+def _page() -> None:
+    from .frame import draw  # only now: a component must be registered while the server runs
+
+    draw()

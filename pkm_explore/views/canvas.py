@@ -1,0 +1,104 @@
+"""A small SVG canvas. Text takes the page's colour and fills are translucent, so one drawing serves both themes."""
+
+import base64
+import io
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from PIL import Image, ImageColor
+from torch import Tensor
+
+from pkm_explore.views.picture import Picture, choice, escape
+
+# After Okabe and Ito, so that they stay apart under colour blindness.
+BLUE, ORANGE, GREEN, PINK, RED, GREY = "#2b8acb", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#8c8c8c"
+INK = "currentColor"
+FONT = "Source Sans, Source Sans Pro, Helvetica, Arial, sans-serif"
+
+
+class Canvas:
+    def __init__(self, title: str, width: float, height: float) -> None:
+        self.title, self.width, self.height = title, width, height
+        self.parts: list[str] = []
+
+    def add(self, tag: str, inside: str = "", **attributes: Any) -> None:
+        """`stroke_width=2` stands for stroke-width="2"."""
+        written = "".join(
+            f' {name.rstrip("_").replace("_", "-")}="{round(value, 2) if isinstance(value, float) else value}"'
+            for name, value in attributes.items()
+        )
+        self.parts.append(f"<{tag}{written}>{inside}</{tag}>" if inside else f"<{tag}{written}/>")
+
+    def rect(self, x: float, y: float, width: float, height: float, fill: str, **more: Any) -> None:
+        """A negative width or height extends the other way."""
+        x, y = min(x, x + width), min(y, y + height)
+        self.add("rect", x=x, y=y, width=abs(width), height=abs(height), fill=fill, **more)
+
+    def frame(self, x: float, y: float, width: float, height: float) -> None:
+        self.rect(x, y, width, height, "none", stroke=GREY, stroke_opacity=0.6)
+
+    def line(self, x1: float, y1: float, x2: float, y2: float, stroke: str = GREY, **more: Any) -> None:
+        self.add("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=stroke, **more)
+
+    def text(self, x: float, y: float, text: str, anchor: str = "start", size: float = 14, **more: Any) -> None:
+        """`y` is the middle of the line."""
+        self.add("text", escape(printable(text)), x=x, y=y + size * 0.34, text_anchor=anchor, font_size=size, **more)
+
+    def caption(self, x: float, y: float, text: str, anchor: str = "start", **more: Any) -> None:
+        self.text(x, y, text, anchor, 13, opacity=0.75, **more)
+
+    def legend(self, x: float, y: float, entries: dict[str, str]) -> None:
+        for name, colour in entries.items():
+            self.rect(x, y - 5, 10, 10, colour)
+            self.caption(x + 14, y, name)
+            x += 28 + text_width(name, 13)
+
+    def raster(self, x: float, y: float, side: float, strengths: Tensor, colour: str, **more: Any) -> None:
+        """One pixel for each of `strengths` (rows, columns), which run from 0 to 1."""
+        opacity = Image.fromarray((strengths.clamp(0, 1) * 255).round().to(torch.uint8).numpy())
+        image = Image.new("RGB", opacity.size, ImageColor.getrgb(colour))
+        image.putalpha(opacity)
+        image.save(png := io.BytesIO(), "PNG")
+        source = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+        self.add("image", x=x, y=y, width=side, height=side, href=source, style="image-rendering:pixelated", **more)
+
+    @contextmanager
+    def item(self, tip: str, **chosen: Any) -> Iterator[None]:
+        """What is drawn inside gets a tooltip, and a click on it makes the choice, if there is one."""
+        self.parts.append(f"<g{choice(**chosen) if chosen else ''}><title>{escape(printable(tip))}</title>")
+        yield
+        self.parts.append("</g>")
+
+    def picture(self, flowing: str | None = None) -> Picture:
+        width, height = round(self.width), round(self.height)
+        svg = (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
+            f'font-family="{FONT}" fill="{INK}" xml:space="preserve" role="img" '
+            f'aria-label="{escape(printable(self.title))}">{"".join(self.parts)}</svg>'
+        )
+        return Picture(self.title, svg, flowing)
+
+
+def printable(text: str) -> str:
+    """XML cannot hold control characters, and a line of SVG text cannot break."""
+    if text.isprintable():
+        return text
+    marks = {"\n": "↵", "\t": "⇥", "\r": ""}
+    return "".join(marks.get(mark, "·" if unicodedata.category(mark) in ("Cc", "Cn") else mark) for mark in text)
+
+
+def text_width(text: str, size: float) -> float:
+    """An estimate, since fonts differ."""
+    return size * sum(1.05 if unicodedata.east_asian_width(mark) in "WF" else 0.52 for mark in text)
+
+
+def clipped(text: str, width: float, size: float = 14) -> str:
+    if text_width(text, size) <= width:
+        return text
+    text = text[: int(width / size * 2)]
+    while text and text_width(text + "…", size) > width:
+        text = text[:-1]
+    return text + "…"

@@ -1,0 +1,44 @@
+"""How a memory is shared out: between its heads, and over the course of training."""
+
+from torch import Tensor
+
+from pkm_explore.analysis.evaluation import Usage
+from pkm_explore.analysis.snapshots import Snapshots
+from pkm_explore.views.canvas import BLUE, GREY
+from pkm_explore.views.charts import Bar, bar_chart, percent, training_curve
+from pkm_explore.views.picture import Picture
+from pkm_explore.views.tokens import token_strip
+
+
+def head_chart(head_weights: Tensor) -> Picture:
+    """`head_weights` (slot, head)."""
+    read, owner = head_weights > 0, head_weights.argmax(1)
+    bars = [
+        Bar(f"head {head}", [float(((owner == head) & column).float().mean()), float(column.float().mean())])
+        for head, column in enumerate(read.T)
+    ]
+    return bar_chart(
+        "Each head's share of the slots", bars, {"slots it reads most": BLUE, "slots it ever reads": GREY}, percent, 480
+    )
+
+
+def snapshot_curves(snapshots: Snapshots, frame: int) -> list[Picture]:
+    seen = snapshots.tokens_trained.tolist()
+    usage = [Usage.of(weights).usage for weights in snapshots.slot_weights]
+    return [
+        training_curve("Loss", seen, snapshots.loss.tolist(), "{:.2f}".format, frame, 350),
+        training_curve("Slots read", seen, usage, "{:.0%}".format, frame, 350),
+    ]
+
+
+def settling_strip(snapshots: Snapshots, frame: int) -> Picture:
+    """The fixed sentences, coloured by the weight that each token puts on slots that it still reads at the end."""
+    slots, weights, final = snapshots.slots[frame], snapshots.weights[frame], snapshots.slots[-1]
+    lasting = (slots[..., None] == final[:, :, None, :]).any(-1)
+    tokens = [
+        token + "\n" * (place == len(sentence) - 1)
+        for sentence in snapshots.sentences
+        for place, token in enumerate(sentence)
+    ]
+    shares = (weights * lasting).sum(-1).mean(-1).tolist()
+    return token_strip(tokens, shares, "share of its weight on slots that it reads at the end", name=None)

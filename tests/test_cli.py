@@ -1,0 +1,95 @@
+import csv
+import io
+import json
+import shutil
+
+import pytest
+import torch
+
+import pkm_explore as pkm
+
+
+def test_trace_as_json_is_the_librarys_trace(command, tiny, awkward):
+    printed, trace = (
+        json.loads(command("trace", "--text", awkward, "--format", "json", "--device", "cpu").out),
+        tiny.trace(awkward),
+    )
+    assert list(printed) == ["tokens", "slots", "weights"]
+    assert "".join(printed["tokens"]) == awkward
+    assert printed["slots"] == trace.slots.tolist()
+    torch.testing.assert_close(torch.tensor(printed["weights"]), trace.weights)
+
+
+def test_trace_as_csv_has_a_row_for_each_read_and_no_formula(command, tiny):
+    text = '=1+2 "a", -b\n@c'
+    rows = list(csv.DictReader(io.StringIO(command("trace", "--text", text, "--format", "csv", "--device", "cpu").out)))
+    assert [int(row["slot"]) for row in rows] == tiny.trace(text).slots.flatten().tolist()
+    assert not any(row["token"].lstrip().startswith(tuple("=+-@")) for row in rows)
+
+
+def test_trace_reads_a_file_however_it_was_saved(command, tmp_path):
+    (tmp_path / "clean.txt").write_text("Déjà vu.\nOnce more.", encoding="utf-8")
+    (tmp_path / "windows.txt").write_bytes("Déjà vu.\r\nOnce more.".encode("utf-16"))
+    clean = command("trace", tmp_path / "clean.txt").out
+    assert "strongest slots" in clean
+    assert command("trace", tmp_path / "windows.txt").out == clean
+
+
+def test_eval_prints_the_figures(command, small, small_folder, tmp_path):
+    text = "The old fox eats hens. The quiet owl lives in the barn."
+    (tmp_path / "a.txt").write_text(text)
+    figures = json.loads(command("eval", tmp_path / "a.txt", "--model", small_folder, "--json").out)
+    assert figures["tokens"] == len(small.trace(text).tokens)
+    assert figures["loss"] == pytest.approx(small.loss(text), abs=1e-4)
+    assert figures["loss_without_memory"] > figures["loss"]
+    assert 0 < figures["usage"] <= 1 and figures["kl"] > 0 and "loss_of_original" not in figures
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["trace", "absent.txt"], "absent.txt"),
+        (["trace"], "either a file or --text"),
+        (["trace", "--text", ""], "empty"),
+        (["trace", "--text", "a", "--model", "huge"], "Unknown model 'huge'"),
+        (["trace", "--text", "a", "--layer", "0"], "Layer 0 has no memory"),
+        (["trace", "--text", "a", "--device", "abacus"], "abacus"),
+        (["eval", "a.txt", "--model", "."], "no config.json"),
+        (["--model", "huge", "--no-browser"], "Unknown model 'huge'"),
+        (["index", "tiny", "a.txt"], "--out"),
+        (["train", "a.txt", "--out", "new"], "too little text"),
+        (["train", "a.txt", "--out", "."], "will not be overwritten"),
+        (["train", "--out", "new"], "either text files or --dataset"),
+        (["train", "a.txt", "--out", "new", "--memory-layers", "9"], "between 0 and 3"),
+        (["graft", ".", "a.txt", "--layer", "0", "--out", "new"], "not a Hugging Face model"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing_behind(command, arguments, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.txt").write_text("Some words.")
+    result = command(*arguments)
+    assert cause in result.error and "\n" not in result.error and result.out == ""
+    assert [path.name for path in tmp_path.iterdir()] == ["a.txt"]
+
+
+def test_index_makes_a_copy_or_replaces_the_index(command, small_folder, tmp_path):
+    (tmp_path / "new.txt").write_text("The zebra eats hay. " * 20)
+    before = (small_folder / "index.safetensors").read_bytes()
+    assert not command("index", small_folder, tmp_path / "new.txt", "--out", tmp_path / "copy").error
+    assert (small_folder / "index.safetensors").read_bytes() == before
+    assert "zebra" in pkm.load(tmp_path / "copy").slots().index.text
+
+    (shutil.copytree(small_folder, tmp_path / "own") / "index.safetensors").write_bytes(b"damaged")
+    assert not command("index", tmp_path / "own", tmp_path / "new.txt", "--credit", "Me").error
+    assert pkm.load(tmp_path / "own").slots().index.source == "Me"
+
+
+def test_train_takes_a_local_data_set_and_ends_ready_to_browse(command, documents, tmp_path):
+    pytest.importorskip("datasets")
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set" / "train.jsonl").write_text("\n".join(json.dumps({"body": text}) for text in documents))
+    options = ["--field", "body", "--tokens", 4096, "--attention", "super", "--out", tmp_path / "model"]
+    assert not command("train", "--dataset", tmp_path / "set", *options).error
+    model = pkm.load(tmp_path / "model")
+    assert "fox" in model.slots().index.text
+    assert "--attention super" in model.card and str(tmp_path) not in model.card

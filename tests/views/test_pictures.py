@@ -1,0 +1,78 @@
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+from pkm_explore.analysis.index import Context
+from pkm_explore.analysis.labels import Label
+from pkm_explore.analysis.prediction import Contrast
+from pkm_explore.analysis.slots import Found
+from pkm_explore.views import charts, grids, lookup, slot_map, slots, tokens, usage
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def tags_of(html):
+    tags, parser = set(), HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.add(tag)
+    parser.feed(html)
+    return tags
+
+
+def drawn(picture, tag):
+    return list(ElementTree.fromstring(picture.svg).iter(SVG + tag))
+
+
+def test_a_users_text_stays_text_in_every_picture(small, awkward):
+    trace, label = small.trace(awkward), Label(awkward, awkward)
+    pictures = [
+        tokens.token_strip([awkward], [0.5], awkward),
+        charts.prediction_chart([Contrast(awkward, 0.5, 0.1)]),
+        slots.slot_list("Slots", [Found(1, label, 0.5)]),
+        slots.context_list([Context(awkward, awkward, awkward, 0.5)]),
+        grids.token_slot_heatmap(trace, [1], [label]),
+        *(step.picture for step in lookup.lookup_pictures(small.lookup(awkward), [label] * 4)),
+    ]
+    for picture in pictures:
+        assert drawn(picture, "text")  # so it is well-formed XML
+        assert not tags_of(picture.html) & {"script", "img"}
+
+
+def test_every_other_picture_saves_as_svg(small, tmp_path):
+    trace, index, snapshots = small.trace("The fox"), small.slots().index, small.snapshots()
+    pictures = [
+        grids.read_grid(trace.slots[0], trace.weights[0], 16),
+        grids.usage_grid(index.slot_weights),
+        charts.weight_histogram(index.histogram[0].tolist()),
+        slot_map.slot_map(small.slots(), [1, 2], 3),
+        slot_map.slot_map(small.slots(), region=0),
+        usage.head_chart(index.head_weights),
+        usage.settling_strip(snapshots, 0),
+        *usage.snapshot_curves(snapshots, 3),
+    ]
+    for picture in pictures:
+        picture.save(tmp_path / "picture.svg")
+        assert ElementTree.parse(tmp_path / "picture.svg").getroot().tag == SVG + "svg"
+        assert "nan" not in picture.svg.split("base64")[0] and picture.svg in picture._repr_html_()
+
+
+def test_bars_are_as_long_as_their_values():
+    picture = charts.bar_chart("", [charts.Bar("a", [0.6]), charts.Bar("b", [-0.2])], {"": "red"}, str, 400)
+    (x, width), (other_x, other_width) = (
+        (float(bar.get("x")), float(bar.get("width"))) for bar in drawn(picture, "rect") if bar.get("fill") == "red"
+    )
+    assert width == pytest.approx(3 * other_width, abs=0.05) and other_x + other_width == pytest.approx(x, abs=0.02)
+
+
+def test_the_grid_of_pairs_shows_those_that_can_win_and_the_winners(small):
+    steps = small.lookup("The fox")
+    winners = {step.name: step for step in lookup.lookup_pictures(steps, [Label("", "")] * 4)}["Winners"]
+    tips = [title.text for title in drawn(winners.picture, "title")]
+    assert len(tips) == 4 + 2 + 1 + 1  # the pairs of ranks with r × s ≤ 4
+    named = {tip.split(":")[0] for tip in tips if tip.startswith("slot")}
+    assert named == {f"slot {slot}, row {slot // 16}, column {slot % 16}" for slot in steps.slots.tolist()}
+
+
+def test_a_continuation_does_not_part_a_joined_emoji():
+    pieces = ["👨", "", "\u200d", "", "👦", "", "!"]
+    assert list(tokens._drawing_order(pieces)) == [0, 2, 4, 1, 3, 5, 6]
