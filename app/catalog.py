@@ -11,7 +11,7 @@ from pkm_explore.models.folder import SHIPPED, base_of
 
 class Catalog:
     def __init__(self) -> None:
-        self.names = list(SHIPPED)
+        self.names: list[str] = list(SHIPPED)
         """The first is the one that the app opens on."""
         self.downloaded: dict[str, tuple[int, int]] = {}
         """For a model that is being fetched, the bytes done and in all."""

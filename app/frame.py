@@ -13,7 +13,7 @@ from pkm_explore.views.picture import escape, link, note
 from . import address
 from .catalog import CATALOG
 from .pages import edit, lookup, model, slots, tokens
-from .parts import alert, links, show, switch
+from .parts import alert, show, switch
 from .visit import Visit
 
 PAGES = {
@@ -57,23 +57,24 @@ def _page(path: str, page: ModuleType) -> None:
         "top",
         '<div class="top"><b>pkm-explore</b>',
         switch("page", {path: title for path, (title, _) in PAGES.items()}, path),
-        switch("model", {name: name for name in CATALOG.names}, name, "Model", **dict.fromkeys(OF_ONE_MODEL)),
+        switch("model", {name: name for name in CATALOG.names}, name, "Model", "", **dict.fromkeys(OF_ONE_MODEL)),
         "</div>",
     )
-    messages, notes = st.empty(), ""
+    heading_place, messages, notes = st.container(), st.container(), ""
     try:
         visit = Visit(name, _opened(name))
-        notes = _notes(visit, path)
+        notes = note(page.sentence(visit), "lead") + _notes(visit, path)
+        with heading_place:
+            show("notes", notes)
         with st.container(key=f"page-{path}"):
             page.draw(visit)
     except UserError as error:
         address.complain(str(error))
         if name != "tiny" and not notes:
-            notes = links(link("Go on with tiny, which needs no download →", page="", model="tiny", afresh=True))
-    alerts = "".join(map(alert, dict.fromkeys(st.session_state.pop("complaints", []))))
-    if alerts or notes:
+            show("way-out", link("Go on with tiny, which needs no download →", page="", model="tiny", afresh=True))
+    if complaints := st.session_state.pop("complaints", None):
         with messages:
-            show("messages", alerts, notes)
+            show("messages", *map(alert, dict.fromkeys(complaints)))
 
 
 def _opened(name: str) -> Model:
@@ -100,7 +101,8 @@ def _notes(visit: Visit, path: str) -> str:
     if visit.model.edits and path != "edit":
         edits = escape(f"This model has your edits ({len(visit.model.edits)}). ")
         notes.append(f'<p class="finding">{edits}{link("See or undo them", page="edit", slots="")}</p>')
-    if visit.examples and (number := address.number("example", len(visit.examples), None)) is not None:
+    opening = 0 if path == "" and visit.typed is None else None
+    if visit.examples and (number := address.number("example", len(visit.examples), opening)) is not None:
         onward = ""
         for following in visit.examples[number + 1 : number + 2]:
             onward = link(

@@ -6,7 +6,7 @@ from typing import Any
 
 import streamlit as st
 
-from pkm_explore.views.picture import CSS, JS, choice, escape, link, note
+from pkm_explore.views.picture import CSS, JS, choice, escape, link
 
 HERE = Path(__file__).parent
 _component = st.components.v2.component(
@@ -18,10 +18,6 @@ _component = st.components.v2.component(
 
 def show(key: str, *html: str, arrow_keys: bool = False) -> None:
     _component(key=key, data={"html": "".join(html), "model": st.session_state.get("model"), "keys": arrow_keys})
-
-
-def lead(sentence: str) -> str:
-    return note(sentence, "lead")
 
 
 def alert(message: str) -> str:

@@ -90,7 +90,8 @@ def _start(listener: socket.socket, host: str) -> Running:
     if ipaddress.ip_address(bound).is_loopback:  # so that no web page can reach it under a name of its own
         settings["server.allowedHosts"] = ["localhost", "127.0.0.1", "::1", host]
     bootstrap.load_config_options(settings)
-    net_util.get_external_ip = lambda: None  # Streamlit would ask a web service for it when it checks an origin
+    # Streamlit would ask a web service for this when it checks a request's origin.
+    net_util.get_external_ip = lambda: None  # type: ignore[assignment]
     config = uvicorn.Config(st.App(_page), log_level="warning", ws_max_size=64 * 2**20, timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)

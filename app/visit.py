@@ -73,8 +73,8 @@ class Visit:
         self.slots: Slots = self.model.slots(self.layer)
         self.examples = EXAMPLES.get(name, [])
         self._opening = self.examples[0].link if self.examples else FALLBACK
-        self._typed = address.text()
-        self.text: str = self._opening["text"] if self._typed is None else self._typed
+        self.typed = address.text()
+        self.text: str = self._opening["text"] if self.typed is None else self.typed
         if len(self.text) > address.MOST_CHARACTERS:
             address.complain(f"The link's text is longer than the limit of {address.MOST_CHARACTERS:,} characters.")
             self.text = ""
@@ -94,7 +94,7 @@ class Visit:
     @cached_property
     def token(self) -> int:
         """The chosen token's position. The text must not be empty."""
-        chosen = address.number("token", self.total, self._opening.get("token") if self._typed is None else None)
+        chosen = address.number("token", self.total, self._opening.get("token") if self.typed is None else None)
         return telling_token(remembered(Reading.trace, self.reading, 0)) if chosen is None else chosen
 
     @property

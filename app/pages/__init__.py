@@ -1,1 +1,1 @@
-"""One file a page, each with a `draw(visit)`."""
+"""One file a page, each with the `sentence` that says what it shows, and a `draw`."""

@@ -9,17 +9,21 @@ from pkm_explore.models.edit_file import edits_to_bytes
 from pkm_explore.views.picture import heading, note
 
 from .. import address
-from ..parts import lead, show, switch
+from ..parts import show, switch
 from ..visit import Version, Visit
 from . import edit_scaling, edit_teaching
 
 TABS = {"scale": ("Silence or boost slots", edit_scaling), "teach": ("Teach a fact", edit_teaching)}
 
 
+def sentence(visit: Visit) -> str:
+    return "Change what slots say, and see what the model does. Your edits are yours alone."
+
+
 def draw(visit: Visit) -> None:
     tab = address.option("tab", TABS)
     tabs = switch("tab", {name: title for name, (title, _) in TABS.items()}, tab, kind="tabs")
-    show("lead", lead("Change what slots say, and see what the model does. Your edits are yours alone."), tabs)
+    show("tabs", tabs)
     work, history = st.columns([78, 22], gap="medium")
     with history:
         edits = [note(f"{number}. {edit}", "") for number, edit in enumerate(visit.model.edits, 1)]

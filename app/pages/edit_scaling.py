@@ -80,7 +80,8 @@ def _slot_picker(visit: Visit, chosen: tuple[int, ...]) -> str:
 
 
 def _predictions(before: Model, after: Model, ids: tuple[int, ...]) -> list[Contrast]:
-    return contrasts(after.core, *(next_log_probabilities(model.core, list(ids)) for model in (after, before)))
+    predicted, baseline = (next_log_probabilities(model.core, list(ids)) for model in (after, before))
+    return contrasts(after.core, predicted, baseline)
 
 
 def _written(model: Model, ids: tuple[int, ...], seed: int) -> str:

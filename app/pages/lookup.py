@@ -7,7 +7,7 @@ from pkm_explore.views.picture import escape, heading, link, note, side_by_side
 from pkm_explore.views.token_view import quoted
 
 from .. import address
-from ..parts import alert, film, lead, links, show, switch
+from ..parts import alert, film, links, show, switch
 from ..text_box import strip, text_box
 from ..visit import Reading, Visit, remembered
 
@@ -16,9 +16,12 @@ def _steps(reading: Reading, token: int, head: int) -> LookupSteps:
     return lookup_steps(reading.model.core, reading.tokens.ids[: token + 1], reading.layer, head)
 
 
+def sentence(visit: Visit) -> str:
+    return f"How a head finds its best {visit.config.k} of {visit.config.slots:,} slots without scoring them all."
+
+
 def draw(visit: Visit) -> None:
     config = visit.config
-    show("lead", lead(f"How a head finds its best {config.k} of {config.slots:,} slots without scoring them all."))
     if not visit.total:
         text_box(visit)
     if not strip(visit):

@@ -13,13 +13,16 @@ from pkm_explore.views.picture import heading, note, side_by_side
 from pkm_explore.views.usage import head_chart, settling_strip, snapshot_curves
 
 from .. import address
-from ..parts import figures, film, lead, links, show, switch
+from ..parts import figures, film, links, show, switch
 from ..visit import Visit, remembered
 from .slot_finders import NO_INDEX
 
 
+def sentence(visit: Visit) -> str:
+    return "A memory is only as large as the part of it that gets read. How evenly is this one used?"
+
+
 def draw(visit: Visit) -> None:
-    show("lead", lead("A memory is only as large as the part of it that gets read. How evenly is this one used?"))
     show("usage", note(NO_INDEX, "finding") if visit.slots.index is None else _usage(visit, visit.slots.index))
     if snapshots := remembered(Model.snapshots, visit.original, visit.layer, keep=1):
         show("time-lapse", _time_lapse(snapshots))

@@ -45,13 +45,15 @@ def _search(visit: Visit, slot: int) -> None:
     name = quoted(visit.model.core.tokenizer.vocabulary[ids[0]])
     in_pieces = visit.model.core.tokenizer.vocabulary[ids[0]].strip() != word.strip()
     firing = slot_list("Slots that fire on it", visit.slots.firing_on(ids, FOUND), percent, most=1, compact=True)
-    promoting = slot_list("Slots that promote it", visit.slots.promoting(ids[0], FOUND), "{:+.1f}".format, compact=True)
+    promoting = slot_list(
+        "Slots that promote it", visit.slots.promoting(ids[0], FOUND), "{:+.1f}×".format, compact=True
+    )
     show(
         "search",
         note(f"This model spells “{word}” in pieces, so these are for the last, {name}.") * in_pieces,
         heading(f"Fire on {name}", "With the share of each slot's weight that it gives."),
         note(NO_INDEX) if visit.slots.index is None else firing.html,
-        heading(f"Promote {name}", "With the push on its logit."),
+        heading(f"Promote {name}", "With the push on its logit, against a typical slot's."),
         promoting.html,
     )
 

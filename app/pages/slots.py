@@ -9,13 +9,16 @@ from pkm_explore.views.picture import escape, heading, link, note, side_by_side
 from pkm_explore.views.slots import context_list, slot_list, why_no_contexts
 
 from .. import address
-from ..parts import lead, links, show, switch
+from ..parts import links, show, switch
 from ..visit import Visit
 from .slot_finders import FINDERS
 
 
+def sentence(visit: Visit) -> str:
+    return "A slot is a learned vector: see which tokens read it, and what it makes the model say next."
+
+
 def draw(visit: Visit) -> None:
-    show("lead", lead("A slot is a learned vector: see which tokens read it, and what it makes the model say next."))
     slot = visit.slot if visit.slot is not None else visit.strongest[0] if visit.total else 0
     report = visit.slots.report(slot)
     left, right = st.columns([46, 54], gap="medium")
@@ -56,7 +59,7 @@ def _detail(visit: Visit, report: SlotReport) -> str:
 def _charts(report: SlotReport) -> str:
     lists = [
         ("Fires on", "Share of its weight.", report.fires_on, True),
-        ("Promotes", "Direct push on the next token's logit.", report.promotes[:8], False),
+        ("Promotes", "Push on the logit, against a typical slot's.", report.promotes[:8], False),
         ("Suppresses", "Later layers may undo either.", report.suppresses[:8], False),
     ]
     columns = [

@@ -5,7 +5,7 @@ from pkm_explore.views.picture import link
 from pkm_explore.views.token_view import token_panel
 
 from .. import address
-from ..parts import lead, links, show, switch
+from ..parts import links, show, switch
 from ..text_box import strip, text_box
 from ..visit import Visit
 from .token_tabs import TABS
@@ -13,9 +13,13 @@ from .token_tabs import TABS
 DISTILGPT2_MEGABYTES = 356
 
 
+def sentence(visit: Visit) -> str:
+    return (
+        f"Each token reads {visit.config.heads * visit.config.k} of {visit.config.slots:,} slots of memory. Click one."
+    )
+
+
 def draw(visit: Visit) -> None:
-    config = visit.config
-    show("lead", lead(f"Each token reads {config.heads * config.k} of {config.slots:,} slots of memory. Click one."))
     text_box(visit)
     if visit.examples:
         questions = (

@@ -52,6 +52,8 @@ class SlotIndex:
     """Their shares of its weight. 0 for none."""
     promoted_ids: Tensor
     """(slot, 3), or (slot, 0) if the model's unembedding is not known."""
+    typical_pushes: Tensor
+    """(vocabulary,), the unit in which a push on each token is given."""
     mean_gate: Tensor
     """(out_dim,)"""
     positions: Tensor

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pkm_explore.analysis.index import AFTER, BEFORE, BINS, BREAK, SAMPLED, STRONGEST, TOP_TOKENS, SlotIndex
-from pkm_explore.analysis.promotion import logit_changes, output_directions
+from pkm_explore.analysis.promotion import output_directions, pushes, typical_pushes
 from pkm_explore.analysis.slot_map import label_regions, lay_out
 from pkm_explore.analysis.tallies import BestReads, TokenWeights
 from pkm_explore.analysis.windows import batched, memory_calls, windows_of
@@ -96,7 +96,8 @@ class _Tally:
         slot_weights, every_slot = head_weights.sum(1), torch.arange(len(head_weights))
         fire_ids, fire_shares = self.token_weights.heaviest(TOP_TOKENS, slot_weights)
         directions = output_directions(model, self.layer, every_slot, head_weights.argmax(1), mean_gate)
-        promoted = [changes.topk(3).indices.int().cpu() for changes in logit_changes(model, directions)]
+        typical = typical_pushes(model, directions)
+        promoted = [chunk.topk(3).indices.int().cpu() for chunk in pushes(model, directions, typical)]
         promoted_ids = torch.cat(promoted) if promoted else fire_ids[:, :0]
         positions, region_of = lay_out(model.values(self.layer, every_slot).float().cpu(), slot_weights)
         return SlotIndex(
@@ -112,6 +113,7 @@ class _Tally:
             fire_ids=fire_ids,
             fire_shares=fire_shares.half(),
             promoted_ids=promoted_ids,
+            typical_pushes=typical,
             mean_gate=mean_gate,
             positions=positions,
             region_of=region_of,

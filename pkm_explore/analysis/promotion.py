@@ -1,5 +1,8 @@
 """Which next tokens a slot promotes: its value, read straight through the final norm's gain and the unembedding.
 
+A push is given in units of the typical slot's push on that same token. In plain logits, the rare word pieces that
+every slot moves a long way would top every list.
+
 This is the direct path only. The layers above the memory may add to it or undo it; `slot_effects` measures the whole.
 """
 
@@ -30,9 +33,20 @@ def output_directions(model: LanguageModel, layer: int, slots: Tensor, heads: Te
 
 
 @torch.no_grad()
-def logit_changes(model: LanguageModel, directions: Tensor) -> Iterator[Tensor]:
+def typical_pushes(model: LanguageModel, directions: Tensor) -> Tensor:
+    """For each token, the root mean square of the changes that `directions` make to its logit: (vocabulary,)."""
+    if model.unembedding is None:
+        return torch.zeros(0)
+    rows, directions = model.unembedding[: len(model.tokenizer)].float(), directions.float()
+    moments, centre = directions.T @ directions / len(directions), rows.mean(0)
+    squares = [(((chunk - centre) @ moments) * (chunk - centre)).sum(1) for chunk in rows.split(4096)]
+    return torch.cat(squares).clamp(min=1e-20).sqrt().cpu()
+
+
+@torch.no_grad()
+def pushes(model: LanguageModel, directions: Tensor, typical: Tensor) -> Iterator[Tensor]:
     """(slot, vocabulary) in chunks, centred, since raising every logit alike changes nothing."""
     if model.unembedding is not None:
         for chunk in directions.split(512):
             changes = (chunk @ model.unembedding[: len(model.tokenizer)].T).float()
-            yield changes.sub_(changes.mean(1, keepdim=True))
+            yield changes.sub_(changes.mean(1, keepdim=True)).div_(typical.to(changes))

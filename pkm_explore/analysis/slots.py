@@ -1,6 +1,7 @@
 """Everything about one slot, and ways to find slots."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from pkm_explore.analysis.index import Context, SlotIndex
 from pkm_explore.analysis.labels import Label, label_slots, token_list
 from pkm_explore.analysis.prediction import top_tokens
-from pkm_explore.analysis.promotion import logit_changes, output_directions
+from pkm_explore.analysis.promotion import output_directions, pushes, typical_pushes
 from pkm_explore.models.language_model import LanguageModel
 
 SHOWN_TOKENS = 10
@@ -30,7 +31,7 @@ class SlotReport:
     layer: int
     label: Label
     promotes: list[tuple[str, float]]
-    """(token, its logit's change at weight 1, before the final norm's scaling)."""
+    """(token, the push on its logit, as a multiple of the typical slot's)."""
     suppresses: list[tuple[str, float]]
     indexed_tokens: int = 0
     reads: int = 0
@@ -70,14 +71,14 @@ class Slots:
         vocabulary = self.model.tokenizer.vocabulary
         if self.index is not None:
             return label_slots(self.index, vocabulary, slots)
-        changes = logit_changes(self.model, self._directions(torch.tensor(slots, dtype=torch.long)))
+        changes = pushes(self.model, self._directions(torch.tensor(slots, dtype=torch.long)), self._typical)
         promoted = [ids for chunk in changes for ids in chunk.topk(3).indices.tolist()] or [[]] * len(slots)
         return [Label("", token_list(vocabulary[token] for token in ids)) for ids in promoted]
 
     def report(self, slot: int) -> SlotReport:
         model, index = self.model, self.index
         model.check_slots([slot], self.layer)
-        changes = next(logit_changes(model, self._directions(torch.tensor([slot]))), torch.zeros(1, 0))[0]
+        changes = next(pushes(model, self._directions(torch.tensor([slot])), self._typical), torch.zeros(1, 0))[0]
         promotes = [pair for pair in top_tokens(model, changes, SHOWN_TOKENS) if pair[1] > 0]
         suppresses = [(token, -fall) for token, fall in top_tokens(model, -changes, SHOWN_TOKENS) if fall > 0]
         known = slot, self.layer, self.labels([slot])[0], promotes, suppresses
@@ -141,18 +142,26 @@ class Slots:
 
     @torch.no_grad()
     def promoting(self, token: int, count: int = 20) -> list[Found]:
-        """Scored by the change of the token's logit. Slots that never fired are left out."""
+        """Scored by their push on its logit, against the typical slot's. Slots that never fired are left out."""
         if self.model.unembedding is None:
             return []
         towards = self.model.unembedding[token] - self.model.unembedding[: len(self.model.tokenizer)].mean(0)
         every_slot = torch.arange(self.model.memories[self.layer].config.slots)
         changes = torch.cat([self._directions(slots) @ towards for slots in every_slot.split(4096)]).cpu()
+        changes = changes / self._typical[token]
         return self.best(changes if self.index is None else changes * (self.index.reads > 0), count)
 
     def best(self, scores: Tensor, count: int) -> list[Found]:
         """The slots with the highest positive `scores` (slot,), labelled."""
         best, slots = scores.topk(min(count, int((scores > 0).sum())))
         return [Found(*parts) for parts in zip(slots.tolist(), self.labels(slots.tolist()), best.tolist(), strict=True)]
+
+    @cached_property
+    def _typical(self) -> Tensor:
+        if self.index is not None:
+            return self.index.typical_pushes
+        count = self.model.memories[self.layer].config.slots
+        return typical_pushes(self.model, self._directions(torch.arange(0, count, 1 + count // 2000)))
 
     def _directions(self, slots: Tensor) -> Tensor:
         if self.index is None:

@@ -65,7 +65,7 @@ def graft(
     out: Out,
     layer: Annotated[int, Option(help="The layer, from 0, whose feed-forward block the memory replaces.")],
     files: Sources = None,
-    preset: Annotated[Literal["quick", "standard", "gpu"], Option(help="See docs/training.md.")] = "standard",
+    preset: Annotated[Literal["quick", "standard", "best", "gpu"], Option(help="See docs/training.md.")] = "standard",
     resume: Resume = False,
     dataset: Dataset = None,
     field: Field = None,

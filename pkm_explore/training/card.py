@@ -13,7 +13,7 @@ from pkm_explore.models.language_model import LanguageModel
 def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return f"one {torch.cuda.get_device_name(device)}"
-    return f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+    return f"{platform.machine()} CPU, threads: {torch.get_num_threads()}"
 
 
 def model_card(name: str, model: LanguageModel, command: str, tokens: int, passes: float, figures: Evaluation) -> str:

@@ -59,7 +59,7 @@ class Grafting:
             return descend(self.optimizers[1:], self._distillation_loss(number), number, steps)
 
     def _imitation_loss(self, step: int) -> Tensor:
-        """The distance from the block's output. Not its square, which a few outsized outputs would rule."""
+        """The squared distance from the block's output, but linear far out, or a few outsized outputs would rule it."""
         pass_number, batch = divmod(step, self.pass_steps)
         round_number = pass_number // self.recipe.passes
         if self._round is None or self._round[0] != round_number:
@@ -70,7 +70,8 @@ class Grafting:
         order = torch.randperm(len(inputs), generator=chance, device=inputs.device)
         chosen = order[batch * self.recipe.batch_tokens :][: self.recipe.batch_tokens]
         errors = self.graft.stand_in.train()(inputs[chosen].float()) - outputs[chosen]
-        return errors.norm(dim=1).mean() / (self.deviation * errors.shape[1] ** 0.5)
+        distances = errors.norm(dim=1) / (self.deviation * errors.shape[1] ** 0.5)
+        return F.huber_loss(distances, torch.zeros_like(distances), delta=1.5)
 
     def _distillation_loss(self, step: int) -> Tensor:
         """KL from the original's predictions. BatchNorm is frozen, as tokens of one text are no fair sample."""

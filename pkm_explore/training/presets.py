@@ -42,10 +42,10 @@ class GraftRecipe:
     """How many to spend afterwards on matching the original model's predictions."""
     distil_windows: int
     """Windows in a step of that stage."""
-    key_lr: float = 2e-3
-    value_lr: float = 3e-2
+    key_lr: float = 5e-3
+    value_lr: float = 7e-2
     """In units of the standard deviation of the block's output."""
-    distil_rate: float = 0.3
+    distil_rate: float = 0.1
     """The second stage's learning rates as a share of the first's."""
     most_passes: int = 4
     """Over a short text, in each stage."""
@@ -56,34 +56,29 @@ class GraftRecipe:
 _TINY = TrainRecipe(
     TransformerConfig(
         vocabulary=4096,
-        context=256,
+        context=128,
         layers=4,
-        width=128,
-        heads=4,
+        width=64,
+        heads=2,
         memory_layers=(2,),
         memory={"sub_keys": 128, "heads": 4, "k": 8, "key_dim": 64},
     ),
-    tokens=90_000_000,
+    tokens=20_000_000,
     most_passes=6,
-    batch=128,
-    matrix_lr=0.02,
-    adam_lr=0.02,
+    batch=32,
+    matrix_lr=0.015,
+    adam_lr=0.015,
     weight_decay=0.02,
-    key_lr=0.005,
-    value_lr=0.1,
+    key_lr=0.003,
+    value_lr=0.15,
 )
 
 TRAIN_PRESETS = {
     "quick": replace(
         _TINY,
-        model=replace(
-            _TINY.model, vocabulary=2048, context=128, width=96, memory={**_TINY.model.memory, "sub_keys": 64}
-        ),
-        tokens=1_000_000,
+        model=replace(_TINY.model, vocabulary=2048, memory={**_TINY.model.memory, "sub_keys": 64}),
+        tokens=1_200_000,
         batch=16,
-        matrix_lr=0.015,
-        adam_lr=0.01,
-        key_lr=0.003,
     ),
     "tiny": _TINY,
     "gpu": TrainRecipe(
@@ -109,26 +104,28 @@ TRAIN_PRESETS = {
 
 _STANDARD = GraftRecipe(
     memory={"sub_keys": 128, "heads": 4, "k": 16, "key_dim": 128, "normalise_keys": True},
-    tokens=1_572_864,
-    round_tokens=131_072,
+    tokens=786_432,
+    round_tokens=393_216,
     passes=3,
-    batch_tokens=2048,
+    batch_tokens=1024,
     distil_tokens=0,
     distil_windows=4,
 )
 
 GRAFT_PRESETS = {
-    "quick": replace(
-        _STANDARD,
-        memory={**_STANDARD.memory, "sub_keys": 64},
-        tokens=98_304,
-        round_tokens=98_304,
-        passes=8,
-        batch_tokens=1024,
-    ),
+    "quick": replace(_STANDARD, memory={**_STANDARD.memory, "sub_keys": 64}, tokens=65_536, passes=8),
     "standard": _STANDARD,
+    "best": replace(
+        _STANDARD,
+        memory={**_STANDARD.memory, "heads": 8},
+        tokens=1_572_864,
+        round_tokens=1_572_864,
+        passes=5,
+        batch_tokens=2048,
+    ),
     "gpu": replace(
         _STANDARD,
+        memory={**_STANDARD.memory, "heads": 8},
         tokens=12_582_912,
         round_tokens=1_048_576,
         passes=2,

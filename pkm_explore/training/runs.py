@@ -23,7 +23,7 @@ from pkm_explore.models.language_model import LanguageModel, pick_device
 from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import END_OF_TEXT, Tokenizer
 from pkm_explore.training.card import hardware, model_card
-from pkm_explore.training.corpus import Corpus, TokenFile, first_characters
+from pkm_explore.training.corpus import MOST_HELD_OUT, Corpus, TokenFile, first_characters
 from pkm_explore.training.grafting import Grafting
 from pkm_explore.training.loop import Job, run_steps
 from pkm_explore.training.presets import GraftRecipe, TrainRecipe
@@ -110,7 +110,10 @@ def _carry_out(
     trained = job.tokens_after(job.steps)
     del job
     model = load_model(run.out, device)  # the figures and the index are those of the model as stored
-    figures = evaluate(model, first_characters(corpus.held_out, share))
+    with progress_bar("Evaluating", "token") as bar:
+        figures = evaluate(
+            model, first_characters(corpus.held_out, share if run.valid is None else MOST_HELD_OUT), bar.update
+        )
     write_atomically(
         run.out / CARD, model_card(run.out.name, model, run.command, trained, trained / tokens.count, figures)
     )

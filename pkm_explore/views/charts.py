@@ -55,10 +55,10 @@ def prediction_chart(
 
 
 def token_chart(title: str, tokens: list[tuple[str, float]], shares: bool = False, width: float = 200) -> Picture:
-    """Tokens with their shares, or with the changes of their logits."""
+    """Tokens with their shares, or with the pushes on their logits."""
     bars = [Bar(shown(token), [abs(value)]) for token, value in tokens]
     falling = any(value < 0 for _, value in tokens)
-    figure = percent if shares else (("−" if falling else "+") + "{:.1f}").format
+    figure = percent if shares else (("−" if falling else "+") + "{:.1f}×").format
     return bar_chart(title, bars, {title: ORANGE if falling else BLUE}, figure, width)
 
 

@@ -53,12 +53,17 @@ def test_token_tallies_stay_bounded_and_keep_the_heaviest():
     assert tally.heaviest(1, torch.ones(4))[0].flatten().tolist() == [0, 1, 2, 3]
 
 
-def test_promoted_tokens_are_those_that_a_boost_raises(small):
-    slot = small.trace("The old goat eats", layer=2).strongest(-1)[0][0]
-    token = small.slot(slot, layer=2).promotes[0][0]
-    assert small.boost([slot], 1e4, layer=2).predict("The old goat eats")[0][0] == token
-    found = small.slots(2).promoting(small.core.tokenizer.vocabulary.index(token), 256)
-    assert {row.slot: row.score for row in found}[slot] == pytest.approx(small.slot(slot, 2).promotes[0][1], abs=1e-3)
+def test_pushes_are_what_the_networks_own_last_layers_make_of_the_values(small):
+    network, values = small.core.network, small.core.memories[2].values.weight
+    logits = network.unembedding(network.final_norm(values)) * values.square().mean(1, keepdim=True).sqrt()
+    logits -= logits.mean(1, keepdim=True)
+    expected, vocabulary = logits / logits.square().mean(0).sqrt(), small.core.tokenizer.vocabulary
+    slot = int(small.slots(2).index.reads.argmax())
+    report, token = small.slot(slot, layer=2), int(expected[slot].argmax())
+    assert report.promotes[0] == (vocabulary[token], pytest.approx(expected[slot].max().item(), abs=1e-2))
+    assert report.suppresses[0][1] == pytest.approx(expected[slot].min().item(), abs=1e-2)
+    for found in small.slots(2).promoting(token):
+        assert found.score == pytest.approx(expected[found.slot, token].item(), abs=1e-2)
 
 
 def test_search_and_relatives(small):

@@ -1,0 +1,40 @@
+"""Take the screenshots of the app for the README and docs/app.md: python scripts/screenshots.py"""
+
+import os
+import shutil
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+import pkm_explore as pkm
+
+IMAGES = Path(__file__).parents[1] / "docs" / "images"
+# name: (link, height, a button to press first)
+SHOTS = {
+    "tokens": ("?model=distilgpt2", 720, None),
+    "lookup": ("lookup?step=5", 640, None),
+    "slots": ("slots?model=distilgpt2", 1240, None),
+    "edit": ("edit?model=distilgpt2&tab=teach", 940, "Teach"),
+    "model": ("model?frame=4", 1240, None),
+}
+
+
+def main() -> None:
+    address = pkm.serve(browser=False, wait=False)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
+        for name, (link, height, button) in SHOTS.items():
+            page = browser.new_page(viewport={"width": 1280, "height": height})
+            page.set_default_timeout(120_000)
+            page.goto(f"{address}/{link}")
+            if button:
+                page.get_by_role("button", name=button).click()
+            page.wait_for_selector("figure")
+            page.wait_for_selector("[data-test-script-state=notRunning]")
+            page.mouse.move(0, 0)
+            page.wait_for_timeout(1000)
+            page.screenshot(path=IMAGES / f"app-{name}.png")
+
+
+if __name__ == "__main__":
+    main()
