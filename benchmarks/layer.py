@@ -120,13 +120,13 @@ def tiny(device: str) -> dict[str, object]:
 
 def hardware(device: str) -> str:
     if device == "cuda":
-        machine, compiler = f"{torch.cuda.get_device_name()}, bfloat16 autocast", "triton"
+        machine = f"{torch.cuda.get_device_name()}, bfloat16 autocast"
     else:
         details = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
         name = found[1] if (found := re.search(r"model name\s*: (.*)", details)) else platform.processor()
         vectors = torch.backends.cpu.get_cpu_capability()
-        machine, compiler = f"{name} ({vectors}), threads: {torch.get_num_threads()}, float32", "numba"
-    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", compiler, "product_key_memory"))
+        machine = f"{name} ({vectors}), threads: {torch.get_num_threads()}, float32"
+    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "product_key_memory"))
     return f"{machine}; {platform.system()}, Python {platform.python_version()}, {packages}"
 
 

@@ -1,21 +1,17 @@
 """Fast kernels that give the answers of the readable PyTorch code, and the choice between the two.
 
-`cpu` (numba) and `cuda` (Triton) offer the same five names, and each is imported only when a call needs it.
+They are in `cpu`, which loads numba and is therefore imported only when a call needs it.
 """
 
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from importlib import import_module
 from types import ModuleType
 
 import torch
 from torch import Tensor
-
-DTYPES = {"cpu": (torch.float32,), "cuda": (torch.float32, torch.bfloat16, torch.float16)}
 
 _use_reference: ContextVar[bool] = ContextVar("use_reference", default=False)
 
@@ -37,24 +33,8 @@ def kernels_for(first: Tensor, *others: Tensor) -> ModuleType | None:
         return None
     if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
         return None
-    device = first.device
-    if _use_reference.get() or first.numel() == 0 or any(other.device != device for other in others):
+    if _use_reference.get() or first.numel() == 0 or sys.platform == "darwin":  # not yet tried on macOS
         return None
-    dtypes = DTYPES.get(device.type, ())
-    if any(part.is_floating_point() and part.dtype not in dtypes for part in (first, *others)):
+    if any(not part.is_cpu or (part.is_floating_point() and part.dtype != torch.float32) for part in (first, *others)):
         return None
-    return _load(device)
-
-
-@cache
-def _load(device: torch.device) -> ModuleType | None:
-    if device.type == "cpu":
-        return None if sys.platform == "darwin" else import_module(f"{__name__}.cpu")  # not yet tried on macOS
-    if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
-        return None
-    try:  # Triton is missing on Windows, and elsewhere it needs a C compiler and Python's headers
-        import_module("triton.runtime").driver.active.get_current_device()
-    except Exception as error:
-        warnings.warn(f"Triton cannot run here, so memories use slower PyTorch code: {error}", stacklevel=2)
-        return None
-    return import_module(f"{__name__}.cuda")
+    return import_module(f"{__name__}.cpu")

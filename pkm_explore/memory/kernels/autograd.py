@@ -1,4 +1,4 @@
-"""The kernels as differentiable functions. `kernels` is the module `cpu` or `cuda`."""
+"""The kernels as differentiable functions. `kernels` is the module `cpu`."""
 
 from types import ModuleType
 from typing import Any
@@ -23,9 +23,7 @@ def fast_search(queries: Tensor, keys: Tensor, k: int) -> TopK | None:
     if queries.shape[1:] != (len(keys), 2 * keys.shape[3]):
         return None  # PyTorch words the error
     if torch.is_autocast_enabled(queries.device.type):
-        if not queries.is_cuda:
-            return None
-        queries, keys = (part.to(torch.get_autocast_dtype("cuda")) for part in (queries, keys))
+        return None
     queries, keys = queries.contiguous(), keys.contiguous()
     if torch.is_grad_enabled():
         return TopK(*_Search.apply(kernels, queries, keys, k))

@@ -1,6 +1,0 @@
-"""The Triton kernels."""
-
-from pkm_explore.memory.kernels.cuda_search import search, search_backward
-from pkm_explore.memory.kernels.cuda_values import RowGradient, row_dots, weighted_sum
-
-__all__ = ["RowGradient", "row_dots", "search", "search_backward", "weighted_sum"]
