@@ -73,9 +73,10 @@ def set_text(new: str) -> None:
 
 
 def follow(key: str, value: Any) -> None:
-    """Set a widget to a value from the address whenever that changes, as it does on Back."""
-    if key not in st.session_state or st.session_state.get(f"{key}-shown") != value:
-        st.session_state[key] = st.session_state[f"{key}-shown"] = value
+    """Set a widget to a value from the address whenever that changes, as on Back, or a new page draws it blank."""
+    shown = value, st.session_state.get("page")
+    if key not in st.session_state or st.session_state.get(f"{key}-shown") != shown:
+        st.session_state[key], st.session_state[f"{key}-shown"] = value, shown
 
 
 def linked(name: str, value: Any, write: Callable[[Any], None] | None = None) -> dict[str, Any]:

@@ -9,6 +9,9 @@ class Example(NamedTuple):
     link: dict[str, Any]
     """The view that shows it."""
 
+    def choice(self, number: int) -> dict[str, Any]:
+        return {"page": "", **self.link, "example": number, "afresh": True}
+
 
 FALLBACK: dict[str, Any] = {"text": "The river flows north past the old city and into the sea."}
 
@@ -19,17 +22,17 @@ EXAMPLES = {
     "tiny": [
         Example(
             "How does it know what follows “United”?",
-            "Slots that fire on “United” promote States and Kingdom. Without the memory, the model has no idea.",
+            "Slots that fire on “United” promote States and Kingdom. Those two get 92%, and without the memory 3%.",
             {"text": _VOYAGE, "token": 6},
         ),
         Example(
             "Are “World” and “world” the same to it?",
-            "No. The two read no slot in common, and only “World” makes it expect “War”.",
+            "No: “world” stays pale, as the two share no slot. Only “World” makes it expect “War”.",
             {"text": "In 1945, the Second World War ended, and the rest of the world began to rebuild.", "token": 6},
         ),
         Example(
             "Which slot knows that “larger” wants “than”?",
-            "Slot 1635 promotes “than”. Orange marks the tokens that read it: “larger” does, yet “smaller” does not.",
+            "Slot 1635. Orange marks the tokens that read it: “larger” does, yet “smaller” does not.",
             {"text": _LION, "token": 4, "slot": 1635},
         ),
         Example(
@@ -39,7 +42,7 @@ EXAMPLES = {
         ),
         Example(
             "What else fires it?",
-            "In other text it fires on “other” and “greater” too, which can also come before “than”.",
+            "“other” and “greater”, which can also come before “than”. Every head has its own way to reach it.",
             {"page": "slots", "text": _LION, "token": 4, "slot": 1635},
         ),
         Example(
@@ -49,7 +52,7 @@ EXAMPLES = {
         ),
         Example(
             "Are all the slots used?",
-            "Nearly all. Press Play below to watch them come into use during training.",
+            "Yes, though not equally. Further down, Play shows how that came about in training.",
             {"page": "model"},
         ),
     ],

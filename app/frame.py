@@ -39,16 +39,16 @@ textarea { font-size: 16px !important; }
 def draw() -> None:
     st.set_page_config(page_icon=None, layout="wide")
     pages = [
-        st.Page(
-            partial(_page, path, module), title=f"{title} · pkm-explore", url_path=path or "tokens", default=not path
-        )
+        st.Page(partial(_page, path, module), title=f"{title} · pkm-explore", url_path=path or "home", default=not path)
         for path, (title, module) in PAGES.items()
     ]
+    pages.append(st.Page(partial(_page, "", tokens), title="Tokens · pkm-explore", url_path="tokens"))
     st.navigation(pages, position="hidden").run()
 
 
 def _page(path: str, page: ModuleType) -> None:
     st.html(STYLE)
+    st.session_state["page"] = path
     asked = st.query_params.get("model", CATALOG.names[0])
     name = st.session_state["model"] = CATALOG.name_of(asked) or CATALOG.names[0]
     if CATALOG.name_of(asked) is None:
@@ -103,10 +103,15 @@ def _notes(visit: Visit, path: str) -> str:
         notes.append(f'<p class="finding">{edits}{link("See or undo them", page="edit", slots="")}</p>')
     opening = 0 if path == "" and visit.typed is None else None
     if visit.examples and (number := address.number("example", len(visit.examples), opening)) is not None:
-        onward = ""
-        for following in visit.examples[number + 1 : number + 2]:
-            onward = link(
-                f"Next: {following.question} →", **{"page": "", **following.link}, example=number + 1, afresh=True
-            )
-        notes.append(f'<p class="finding">{escape(visit.examples[number].finding)} {onward}</p>')
+        notes.append(_tour_stop(visit, number))
     return "".join(notes)
+
+
+def _tour_stop(visit: Visit, number: int) -> str:
+    question, finding, _ = visit.examples[number]
+    if number + 1 < len(visit.examples):
+        following = visit.examples[number + 1]
+        onward = link(f"Next: {following.question} →", **following.choice(number + 1))
+    else:
+        onward = link("That was the tour. Now try a text of your own →", page="", afresh=True, text="")
+    return f'<p class="finding"><b>{escape(question)}</b> {escape(finding)} {onward}</p>'

@@ -33,7 +33,7 @@ def _upload() -> None:
             field = st.session_state["field"] or None
             address.set_text(read_upload(file.name, file.getvalue(), field, address.MOST_CHARACTERS))
         except UserError as error:
-            address.complain(str(error))
+            address.complain(str(error).replace("with --field", "in the box under Upload"))
 
 
 def strip(visit: Visit, slot: int | None = None) -> bool:

@@ -83,6 +83,9 @@ class Visit:
         self.versions.append(version)
         del self.versions[1:-UNDO_STEPS]
 
+    def undo(self) -> None:
+        del self.versions[max(len(self.versions) - 1, 1) :]
+
     @cached_property
     def reading(self) -> Reading:
         return remembered(_reading, self.model, self.layer, self.text, keep=2)

@@ -100,7 +100,7 @@ class Model:
 
     def slot(self, slot: int, layer: int | None = None) -> SlotReport:
         """What a slot fires on and promotes."""
-        return self.slots(layer).report(operator.index(slot))
+        return self.slots(layer).report(_slot_number(slot))
 
     def slots(self, layer: int | None = None) -> Slots:
         """Ways to label, search and relate the slots of a memory."""
@@ -122,7 +122,7 @@ class Model:
 
     def boost(self, slots: Iterable[int], factor: float, layer: int | None = None) -> "Model":
         """A model in which these slots' values are multiplied by `factor`."""
-        rows = [operator.index(slot) for slot in slots]
+        rows = [_slot_number(slot) for slot in (slots if isinstance(slots, Iterable) else [slots])]
         return replace(self, core=interventions.scale_slots(self.core, self.core.layer(layer), rows, factor))
 
     def teach(self, prompt: str, answer: str, keep: Sequence[str] = (), layer: int | None = None) -> "Model":
@@ -134,6 +134,8 @@ class Model:
         return replace(self, core=teaching.teach(self.core, layer, self.indexes.get(layer), prompt, answer, keep))
 
     def save_edits(self, path: str | Path) -> None:
+        if not Path(path).parent.is_dir():
+            raise UserError(f"There is no folder {Path(path).parent}")
         write_atomically(Path(path), edits_to_bytes(self.core))
 
     def load_edits(self, source: str | Path | bytes) -> "Model":
@@ -143,6 +145,13 @@ class Model:
 
     def _ids(self, text: str) -> list[int]:
         return self.core.tokenizer.encode([text])[0]
+
+
+def _slot_number(slot: Any) -> int:
+    try:
+        return operator.index(slot)
+    except TypeError:
+        raise UserError(f"A slot is a whole number, not {slot!r}") from None
 
 
 def load(model: str | Path = "tiny", device: str = "auto") -> Model:
@@ -174,6 +183,8 @@ def explore(model: Model, text: str, layer: int | None = None) -> "TokenWidget":
     """The app's token view as a notebook widget: click a token, then a slot."""
     from pkm_explore.views.token_widget import TokenWidget
 
+    if not isinstance(model, Model):
+        raise UserError("explore takes a model from pkm.load or pkm.wrap")
     slots, tokens = model.slots(layer), model.core.tokenizer.split(text)
     if not (total := len(tokens.ids)):
         raise UserError("The text is empty")

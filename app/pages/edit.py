@@ -30,17 +30,15 @@ def draw(visit: Visit) -> None:
         show("edits", heading("Your edits"), *edits or [note("None yet. Those that you apply hold on every page.")])
         unedited = len(visit.versions) == 1
         with st.container(horizontal=True):
-            st.button("Undo", on_click=_keep_versions, args=[visit, len(visit.versions) - 1], disabled=unedited)
-            st.button("Reset", on_click=_keep_versions, args=[visit, 1], disabled=unedited)
+            st.button("Undo", on_click=visit.undo, disabled=unedited)
+            st.button(
+                "Reset", on_click=visit.add_version, args=[Version(visit.original)], disabled=not visit.model.edits
+            )
             saved = partial(edits_to_bytes, visit.model.core)
             st.download_button("Save", saved, "edits.safetensors", on_click="ignore", disabled=not visit.model.edits)
         st.file_uploader("Load saved edits", key="edit-file", on_change=_load, args=[visit])
     with work:
         TABS[tab][1].draw(visit)
-
-
-def _keep_versions(visit: Visit, count: int) -> None:
-    del visit.versions[max(count, 1) :]
 
 
 def _load(visit: Visit) -> None:

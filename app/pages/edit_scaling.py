@@ -41,7 +41,10 @@ def draw(visit: Visit) -> None:
         chart = prediction_chart(
             remembered(_predictions, visit.original, edited, ids), ("after", "before any edit"), 400
         )
-        show("scaled", heading(f"What comes after {quoted(visit.piece)}?"), chart.html)
+        about = ("A preview" + ", on top of your edits," * bool(visit.model.edits) + " until you apply it.") * bool(
+            slots
+        )
+        show("scaled", heading(f"What comes after {quoted(visit.piece)}?", about), chart.html)
 
     seed = address.number("seed", SEEDS, 0)
     prompt = "".join(visit.reading.tokens.pieces[: visit.token + 1])

@@ -24,7 +24,7 @@ MOST_CHARACTERS = 500
 
 
 def draw(visit: Visit) -> None:
-    for name, default in FIELDS.items():
+    for name, default in st.session_state.get("last_lesson", FIELDS).items():
         address.follow(f"lesson-{name}", address.short_text(name, default)[:MOST_CHARACTERS])
     with st.form("lesson", border=False):
         left, right = st.columns(2)
@@ -39,6 +39,7 @@ def draw(visit: Visit) -> None:
         if taught:
             st.rerun()
     about = f"Gradient steps rewrite at most {ROWS_PER_TOKEN} value rows for each token of the answer. No key changes."
+    about += " tiny knows few facts to begin with, so distilgpt2 makes the better test." * (visit.name == "tiny")
     lesson = visit.versions[-1].lesson
     show("lesson-result", note(about) if lesson is None else _result(lesson))
 
@@ -58,6 +59,7 @@ def _teach(visit: Visit) -> bool:
         address.complain(str(error))
         return False
     visit.add_version(Version(model, lesson))
+    st.session_state["last_lesson"] = typed
     address.update(**typed)
     return True
 
@@ -67,7 +69,13 @@ def _result(lesson: Lesson) -> str:
         verdict = note(f"✓ “{lesson.prompt}” now goes on “{lesson.continuation.strip()}”.", "finding")
     else:
         verdict = alert(f"It did not learn the whole answer, and now goes on “{lesson.continuation.strip()}”.")
-    rows = slot_list("Rows rewritten", lesson.rows, "{:.1f}×".format, compact=True)
+    rows = slot_list(
+        "Rows rewritten",
+        lesson.rows,
+        "{:.1f}×".format,
+        compact=True,
+        choose=lambda slot: {"page": "slots", "slot": slot},
+    )
     before, after = lesson.ordinary_losses
     ordinary = f"Loss on {lesson.ordinary_tokens:,} tokens of ordinary text: {before:.4f} before, {after:.4f} after."
     effects = [_row(answers, "keep") for answers in lesson.kept] + [

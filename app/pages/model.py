@@ -33,19 +33,20 @@ def draw(visit: Visit) -> None:
 
 
 def _usage(visit: Visit, index: SlotIndex) -> str:
-    usage, heads = Usage.of(index.slot_weights), visit.config.heads
+    heads = visit.config.heads
     head = address.number("head", heads, None)
+    weights = index.slot_weights if head is None else index.head_weights[:, head]
+    usage = Usage.of(weights)
     named = {
-        "of the slots were read": f"{usage.usage:.1%}",
-        "dead slots": f"{usage.dead:,}",
+        "of the slots were read" + f" by head {head}" * (head is not None): f"{usage.usage:.1%}",
+        "dead slots" if head is None else "slots it never read": f"{usage.dead:,}",
         "KL from even use, in nats": f"{usage.kl:.2f}",
         "tokens behind these figures": f"{index.tokens:,}",
     }
     about = "KL is 0 if every slot gets the same weight. A longer text finds fewer dead slots."
     lines = "A busy or idle sub-key shows as a whole row or column, in one head's own grid."
     return side_by_side(
-        switch("head", {None: "all"} | {n: str(n) for n in range(heads)}, head, "Head")
-        + usage_grid(index.slot_weights if head is None else index.head_weights[:, head]).html,
+        switch("head", {None: "all"} | {n: str(n) for n in range(heads)}, head, "Head") + usage_grid(weights).html,
         figures(named)
         + note(about)
         + heading("The grid", f"One pixel a slot; click it to open the slot. {lines}")

@@ -37,13 +37,13 @@ def _map(visit: Visit, slot: int) -> None:
 
 def _search(visit: Visit, slot: int) -> None:
     word = address.short_text("word", visit.piece.strip() if visit.total else "river")
-    st.text_input("A word, or a slot's number after #", max_chars=100, **address.linked("word", word, _look_up))
+    st.text_input("A word, or a slot as #1234", max_chars=100, **address.linked("word", word, _look_up))
     ids = visit.slots.word_tokens(word)
-    if not ids:
-        show("search", note("Type a word."))
+    if not ids or _slot_number(word):
+        show("search", note("Type a word to find the slots that fire on it or promote it."))
         return
     name = quoted(visit.model.core.tokenizer.vocabulary[ids[0]])
-    in_pieces = visit.model.core.tokenizer.vocabulary[ids[0]].strip() != word.strip()
+    in_pieces = visit.model.core.tokenizer.vocabulary[ids[0]].strip().lower() != word.strip().lower()
     firing = slot_list("Slots that fire on it", visit.slots.firing_on(ids, FOUND), percent, most=1, compact=True)
     promoting = slot_list(
         "Slots that promote it", visit.slots.promoting(ids[0], FOUND), "{:+.1f}×".format, compact=True
@@ -51,7 +51,7 @@ def _search(visit: Visit, slot: int) -> None:
     show(
         "search",
         note(f"This model spells “{word}” in pieces, so these are for the last, {name}.") * in_pieces,
-        heading(f"Fire on {name}", "With the share of each slot's weight that it gives."),
+        heading(f"Fire on {name}", "The slots it reads most, with its share of each one's weight."),
         note(NO_INDEX) if visit.slots.index is None else firing.html,
         heading(f"Promote {name}", "With the push on its logit, against a typical slot's."),
         promoting.html,
@@ -59,7 +59,11 @@ def _search(visit: Visit, slot: int) -> None:
 
 
 def _look_up(word: str) -> None:
-    address.update(word=word, **{"slot": word[1:].strip()} if word[:1] == "#" and word[1:].strip().isdigit() else {})
+    address.update(word=word, slot=_slot_number(word) or st.query_params.get("slot"))
+
+
+def _slot_number(word: str) -> str | None:
+    return word[1:].strip() if word[:1] == "#" and word[1:].strip().isdigit() else None
 
 
 def _table(visit: Visit, slot: int) -> None:

@@ -41,9 +41,10 @@ def _detail(visit: Visit, report: SlotReport) -> str:
         return title + note(why_no_contexts(report), "finding") + onward
     assert visit.slots.index is not None
     usage = (
-        f"Read {report.reads:,} times in {report.indexed_tokens:,} indexed tokens, with "
-        f"{report.share * visit.config.slots:.2g} times an even share of the weight. Its label is made by rule."
+        f"Read {report.reads:,} times in {report.indexed_tokens:,} indexed tokens. Its weight is "
+        f"{report.share * visit.config.slots:.2f} × the average slot's. Its label is made by rule."
     )
+    credit = f'<details class="note"><summary>Source of the text</summary>{escape(visit.slots.index.source)}</details>'
     parts = [
         title,
         note(usage),
@@ -53,7 +54,7 @@ def _detail(visit: Visit, report: SlotReport) -> str:
     ]
     if report.weaker:
         parts += [heading("A random sample of its other reads"), context_list(report.weaker, "Weaker contexts").html]
-    return "".join([*parts, f'<p class="note credit">Text: {escape(visit.slots.index.source)}</p>'])
+    return "".join([*parts, credit])
 
 
 def _charts(report: SlotReport) -> str:
@@ -79,13 +80,16 @@ def _relatives(visit: Visit, report: SlotReport) -> str:
     columns = [heading("Nearest by value", "Slots that say most nearly the same, by cosine.") + nearest.html]
     if report.reads:
         head = max(range(visit.config.heads), key=report.head_shares.__getitem__)
-        for name, line in zip(("row", "column"), visit.slots.grid_lines(report.slot, head) or (), strict=False):
+        about = {
+            "row": f"This head gives the slot {report.head_shares[head]:.0%} of its weight.",
+            "column": "Each head has sub-keys of its own.",
+        }
+        for name, line in zip(about, visit.slots.grid_lines(report.slot, head) or (), strict=False):
             listed = slot_list(f"Its {name}", line.busiest, percent, compact=True)
-            about = f"Head {head} gives this slot {report.head_shares[head]:.0%} of its weight. " * (name == "row")
             columns.append(
-                heading(f"Its {name}: sub-key {line.sub_key} of head {head}", "The busiest slots that share it.")
+                heading(f"Its {name}: sub-key {line.sub_key} of head {head}", f"Its busiest slots. {about[name]}")
                 + listed.html
-                + note(about + _in_common(line))
+                + note(_in_common(line))
             )
     return f"<br>{side_by_side(*columns)}"
 
@@ -94,4 +98,4 @@ def _in_common(line: GridLine) -> str:
     if not line.fires_on:
         return "They have no token in common."
     counts = ", ".join(f"{token_list([token])} ({count})" for token, count in line.fires_on)
-    return f"Of the {line.members} slots here that this head reads most, this many fire on: {counts}."
+    return f"Tokens that this head's {line.members} slots here share, and how many fire on each: {counts}."

@@ -31,7 +31,10 @@ def _heads(visit: Visit) -> None:
         found = [Found(*row) for row in zip(slots, visit.slots.labels(slots), weights, strict=True)]
         listed = slot_list(f"Head {head}", found, most=float(report.weights.max()), compact=True)
         columns.append(heading(f"Head {head}") + listed.html)
-    about = f"Each head finds its own {visit.config.k} slots for {quoted(visit.piece)}, with weights that sum to 1."
+    about = (
+        f"The memory is searched by {visit.config.heads} heads. Each finds its own {visit.config.k} slots for "
+        f"{quoted(visit.piece)}, with weights that sum to 1. A label reads “fires on → promotes”, and ‑ing ends a word."
+    )
     show("heads", note(about), *(side_by_side(*columns[first : first + 2]) for first in range(0, len(columns), 2)))
 
 
@@ -70,7 +73,7 @@ def _effects(visit: Visit) -> None:
     about = (
         f"Each of the strongest slots is removed in turn from what {quoted(visit.piece)} reads. A bar shows how much "
         f"log-probability the {kind} next token, {quoted(visit.model.core.tokenizer.vocabulary[target])}, owes to it. "
-        "A slot matters here if its bar stands out from the controls."
+        "The controls show how far chance alone can move it, so trust only a bar that stands out from all of them."
     )
     show("effects", note(about), effect_chart(effects, visit.slots.labels(slots)).html)
 
@@ -81,7 +84,7 @@ def _traced(reading: Reading, text: str) -> Trace:
 
 
 def _compare(visit: Visit) -> None:
-    text = address.short_text("other", f"Nobody here had ever heard of the {visit.piece.strip()} before.")
+    text = address.short_text("other", f"The word {visit.piece.strip()} is in this sentence too.")
     tied = address.linked("other", text, lambda new: address.update(other=new, other_token=None))
     st.text_input(f"A second text (its first {PAGE} tokens are shown)", max_chars=address.LINK_CHARACTERS, **tied)
     first, place, second = visit.trace, visit.token - visit.trace.start, remembered(_traced, visit.reading, text)

@@ -14,17 +14,15 @@ DISTILGPT2_MEGABYTES = 356
 
 
 def sentence(visit: Visit) -> str:
-    return (
-        f"Each token reads {visit.config.heads * visit.config.k} of {visit.config.slots:,} slots of memory. Click one."
-    )
+    reads = visit.config.heads * visit.config.k
+    return f"Each token reads {reads} of {visit.config.slots:,} slots: learned vectors in a memory. Click a token."
 
 
 def draw(visit: Visit) -> None:
     text_box(visit)
     if visit.examples:
         questions = (
-            link(example.question, **{"page": "", **example.link}, example=number, afresh=True)
-            for number, example in enumerate(visit.examples[:3])
+            link(example.question, **example.choice(number)) for number, example in enumerate(visit.examples[:3])
         )
         show("examples", links("<small>Examples</small>", *questions))
     if not strip(visit, visit.slot):

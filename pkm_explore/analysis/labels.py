@@ -14,6 +14,8 @@ _MARKS = {" ": "␣", "\n": "↵", "\t": "⇥", "\r": "␍"}
 @lru_cache(maxsize=65_536)
 def shown(token: str) -> str:
     """A token as it reads in a list: " bank" is bank, "ing" is ‑ing as it continues a word, and blanks get marks."""
+    if "\ufffd" in token:  # part of a character
+        return "‹byte›"
     if token[:1].islower():
         token = "‑" + token
     elif token[:1] == " " and token.strip():

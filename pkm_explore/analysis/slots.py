@@ -68,12 +68,15 @@ class Slots:
     index: SlotIndex | None
 
     def labels(self, slots: list[int]) -> list[Label]:
-        vocabulary = self.model.tokenizer.vocabulary
-        if self.index is not None:
-            return label_slots(self.index, vocabulary, slots)
-        changes = pushes(self.model, self._directions(torch.tensor(slots, dtype=torch.long)), self._typical)
-        promoted = [ids for chunk in changes for ids in chunk.topk(3).indices.tolist()] or [[]] * len(slots)
-        return [Label("", token_list(vocabulary[token] for token in ids)) for ids in promoted]
+        if self.index is None:
+            return [Label("", promotes) for promotes in self._promoted_now(slots)]
+        labels = label_slots(self.index, self.model.tokenizer.vocabulary, slots)
+        edited = sorted(set(slots) & set(self.model.edits.edited_slots(self.model.memories, self.layer).tolist()))
+        now = dict(zip(edited, self._promoted_now(edited), strict=True))  # the index knows only the stored values
+        return [
+            label._replace(promotes=f"{now[slot]} (edited)") if slot in now else label
+            for slot, label in zip(slots, labels, strict=True)
+        ]
 
     def report(self, slot: int) -> SlotReport:
         model, index = self.model, self.index
@@ -100,9 +103,15 @@ class Slots:
 
     @torch.no_grad()
     def nearest(self, slot: int, count: int = 6) -> list[Found]:
-        """By the cosine of their stored values."""
-        table = self.model.memories[self.layer].values.weight
-        cosines = (table @ table[slot] / (table.norm(dim=1) * table[slot].norm()).clamp(min=1e-12)).cpu()
+        """By the cosine of their values."""
+        model = self.model
+        direction = F.normalize(model.values(self.layer, torch.tensor([slot])), dim=1)[0]
+        edited = model.edits.edited_slots(model.memories, self.layer).cpu()
+        cosines, of_edited = (
+            (rows @ direction / rows.norm(dim=1).clamp(min=1e-12)).cpu()
+            for rows in (model.memories[self.layer].values.weight, model.values(self.layer, edited))
+        )
+        cosines[edited] = of_edited
         cosines[slot] = 0
         return self.best(cosines, count)
 
@@ -127,9 +136,11 @@ class Slots:
         return describe(row, grid[row]), describe(column, grid[:, column])
 
     def word_tokens(self, word: str) -> list[int]:
-        """The token that a word is after a space and without one. If neither is one token, its last piece."""
+        """The token that a word is after a space and without one. Failing that, with a capital, or its last piece."""
         spellings = self.model.tokenizer.encode([" " + word.strip(), word.strip()]) if word.strip() else [[]]
-        return list(dict.fromkeys(ids[0] for ids in spellings if len(ids) == 1)) or spellings[0][-1:]
+        capitalised = self.model.tokenizer.encode([" " + word.strip().capitalize()])[0] if word.strip() else []
+        whole = list(dict.fromkeys(ids[0] for ids in spellings if len(ids) == 1))
+        return whole or (capitalised if len(capitalised) == 1 else spellings[0][-1:])
 
     def firing_on(self, ids: list[int], count: int = 20) -> list[Found]:
         """Scored by the share of each slot's weight that came from these tokens, and ranked by the weight itself."""
@@ -155,6 +166,13 @@ class Slots:
         """The slots with the highest positive `scores` (slot,), labelled."""
         best, slots = scores.topk(min(count, int((scores > 0).sum())))
         return [Found(*parts) for parts in zip(slots.tolist(), self.labels(slots.tolist()), best.tolist(), strict=True)]
+
+    def _promoted_now(self, slots: list[int]) -> list[str]:
+        if not slots or self.model.unembedding is None:
+            return [""] * len(slots)
+        vocabulary, directions = self.model.tokenizer.vocabulary, self._directions(torch.tensor(slots))
+        best = (row.topk(3) for chunk in pushes(self.model, directions, self._typical) for row in chunk)
+        return [token_list(vocabulary[token] for token in ids[sizes > 0].tolist()) or "nothing" for sizes, ids in best]
 
     @cached_property
     def _typical(self) -> Tensor:

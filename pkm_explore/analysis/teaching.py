@@ -49,7 +49,7 @@ def teach(
     values = model.values(layer, rows)
     changes = torch.zeros_like(values, requires_grad=True)
     optimizer = torch.optim.Adam([changes], lr=RATE * values.square().mean().sqrt().item(), betas=(0.8, 0.95))
-    description = f"Taught {prompt!r} → {answer!r}"
+    description = f"Taught “{prompt}” → “{answer.strip()}”"
     with torch.enable_grad():
         for _ in range(MOST_STEPS):
             now = log_probabilities(with_changes(model, layer, rows, changes, description))

@@ -32,6 +32,8 @@ def trace(
 
     if (file is None) == (text is None):
         raise UserError("Give either a file or --text")
+    if file and not file.suffix and not file.expanduser().exists():
+        raise UserError(f"There is no file {file}. To trace the words themselves, use --text")
     text = read_text([file], field) if file else text
     if not text:
         raise UserError("The text is empty")

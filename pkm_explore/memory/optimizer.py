@@ -24,6 +24,8 @@ def make_optimizer(
 
     Clip with `max_grad_norm`. `clip_grad_norm_` gives the same result, but builds a gradient as large as the table.
     """
+    if not isinstance(module, nn.Module):
+        raise UserError("make_optimizer takes the module itself, not its parameters")
     tables = {id(part.weight): part.weight for part in module.modules() if isinstance(part, ValueTable)}
     groups: list[dict[str, Any]] = [
         {"params": [weight for weight in module.parameters() if id(weight) not in tables], "lr": lr},

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,7 +46,7 @@ class Canvas:
 
     def text(self, x: float, y: float, text: str, anchor: str = "start", size: float = 14, **more: Any) -> None:
         """`y` is the middle of the line."""
-        self.add("text", escape(printable(text)), x=x, y=y + size * 0.34, text_anchor=anchor, font_size=size, **more)
+        self.add("text", svg_text(text), x=x, y=y + size * 0.34, text_anchor=anchor, font_size=size, **more)
 
     def caption(self, x: float, y: float, text: str, anchor: str = "start", **more: Any) -> None:
         self.text(x, y, text, anchor, 13, opacity=0.75, **more)
@@ -76,10 +77,15 @@ class Canvas:
         width, height = round(self.width), round(self.height)
         svg = (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
-            f'font-family="{FONT}" fill="{INK}" xml:space="preserve" role="img" '
+            f'font-family="{FONT}" fill="{INK}" role="img" '
             f'aria-label="{escape(printable(self.title))}">{"".join(self.parts)}</svg>'
         )
         return Picture(self.title, svg, flowing)
+
+
+def svg_text(text: str) -> str:
+    """Viewers drop spaces at the ends of SVG text and merge runs of them, but not no-break ones."""
+    return escape(re.sub(r"^ +| +$| {2,}", lambda run: "\u00a0" * len(run[0]), printable(text)))
 
 
 def printable(text: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pkm_explore.analysis.interventions import SlotEffect
-from pkm_explore.analysis.labels import Label, shown
+from pkm_explore.analysis.labels import Label, token_list
 from pkm_explore.analysis.prediction import Contrast
 from pkm_explore.views.canvas import BLUE, GREY, ORANGE, Canvas, clipped, text_width
 from pkm_explore.views.picture import Picture
@@ -50,13 +50,13 @@ def bar_chart(
 def prediction_chart(
     contrasts: list[Contrast], names: tuple[str, str] = ("with the memory", "without"), width: float = 340
 ) -> Picture:
-    bars = [Bar(shown(row.token), (row.probability, row.baseline)) for row in contrasts]
+    bars = [Bar(token_list([row.token]), (row.probability, row.baseline)) for row in contrasts]
     return bar_chart("Next-token prediction", bars, {names[0]: BLUE, names[1]: GREY}, percent, width)
 
 
 def token_chart(title: str, tokens: list[tuple[str, float]], shares: bool = False, width: float = 200) -> Picture:
     """Tokens with their shares, or with the pushes on their logits."""
-    bars = [Bar(shown(token), [abs(value)]) for token, value in tokens]
+    bars = [Bar(token_list([token]), [abs(value)]) for token, value in tokens]
     falling = any(value < 0 for _, value in tokens)
     figure = percent if shares else (("−" if falling else "+") + "{:.1f}×").format
     return bar_chart(title, bars, {title: ORANGE if falling else BLUE}, figure, width)

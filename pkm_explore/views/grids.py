@@ -28,11 +28,12 @@ def read_grid(slots: Tensor, weights: Tensor, sub_keys: int, chosen: int | None 
     for weight, slot, place in sorted(reads, reverse=True):  # the small ones on top
         head, (row, column) = place // slots.shape[1], divmod(slot, sub_keys)
         with canvas.item(f"slot {slot}: row {row}, column {column}, head {head}, weight {weight:.2f}", slot=slot):
-            _mark(canvas, *_centre(slot, sub_keys, side), head, 1.5 + 10 * weight**0.5)
-    canvas.caption(MARGIN, canvas.height - 9, "head")
-    for head in range(min(len(slots), 4)):
-        _mark(canvas, MARGIN + 44 + 36 * head, canvas.height - 9, head, 5)
-        canvas.caption(MARGIN + 53 + 36 * head, canvas.height - 9, f"{head}…" if len(slots) > 4 else str(head))
+            _mark(canvas, *_centre(slot, sub_keys, side), head, 1 + 10 * weight**0.5)
+    canvas.caption(0, canvas.height - 9, "head")
+    for head in range(min(len(slots), 8)):
+        x = 40 + head * (36 if len(slots) <= 4 else 23.5)
+        _mark(canvas, x, canvas.height - 9, head, 4.5)
+        canvas.caption(x + 7, canvas.height - 9, str(head))
     return canvas.picture()
 
 
@@ -111,4 +112,4 @@ def _cross(canvas: Canvas, slot: int, sub_keys: int, side: float) -> None:
 
 def _mark(canvas: Canvas, x: float, y: float, head: int, radius: float) -> None:
     place = f"translate({x:.1f} {y:.1f}) scale({radius:.1f})"
-    canvas.add("path", d=HEAD_SHAPES[head % 4], fill=HEAD_COLOURS[head % 4], fill_opacity=0.8, transform=place)
+    canvas.add("path", d=HEAD_SHAPES[head % 4], fill=HEAD_COLOURS[(head + head // 4) % 4], fill_opacity=0.8, transform=place)

@@ -119,7 +119,7 @@ def _best(canvas: Canvas, steps: LookupSteps) -> None:
         scores, best = steps.sub_key_scores[number], steps.best_sub_keys[number].tolist()
         listed = clipped(f"{name}: {picks}s {', '.join(map(str, best))}", WIDTH - 60)
         canvas.text(46, 12 + 165 * number, listed, font_weight=600)
-        colours = [colour if place in best else GREY + "55" for place in range(len(scores))]
+        colours = [colour if place in best else "#8c8c8c88" for place in range(len(scores))]
         _columns(canvas, scores, colours, 32 + 165 * number, 120, picks)
 
 
@@ -188,7 +188,12 @@ def _weighted_sum(canvas: Canvas, steps: LookupSteps) -> None:
             )
 
     most = 2 * values.square().mean().sqrt().item()
-    canvas.caption(left, 10, f"the first {len(output)} of each value's {len(steps.output)} numbers")
+    canvas.caption(
+        left,
+        10,
+        f"the first {len(output)} of " * (len(output) < len(steps.output))
+        + f"each value's {len(steps.output)} numbers",
+    )
     canvas.legend(WIDTH - 170, 10, {"positive": BLUE, "negative": RED})
     for row, (value, slot, weight) in enumerate(
         zip(values, steps.slots.tolist(), steps.weights.tolist(), strict=False)

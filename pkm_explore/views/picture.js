@@ -114,6 +114,7 @@ function play(root) {
   clearInterval(root.playing);
   const frames = Number(root.querySelector(".play").dataset.frames);
   let frame = 0;
+  root.scrollIntoView({ block: "nearest", behavior: "smooth" });
   const next = () => {
     if (frame >= frames || !root.isConnected || !root.querySelector(".play")) return clearInterval(root.playing);
     root.choose({ frame: frame++ }, { replace: true });

@@ -40,7 +40,7 @@ def slot_map(
     regions = index.region_of[drawn]
     centres = {number: places[drawn[regions == number]].median(0).values for number in regions.unique().tolist()}
     for number, colour in _region_colours(centres).items():
-        _dots(canvas, places[drawn[regions == number]], colour, 3 if region is None else 4.5, 0.45)
+        _dots(canvas, places[drawn[regions == number]], colour, 3 if region is None else 4.5, 0.6)
     _dots(canvas, places[on_top], INK, 8, 0.8)
     _dots(canvas, places[on_top], ORANGE, 6, 1)
     _name_regions(canvas, {number: (index.regions[number], centre) for number, centre in centres.items()})

@@ -5,7 +5,7 @@ from typing import Any
 
 from pkm_explore.analysis.index import AFTER, Context
 from pkm_explore.analysis.slots import Found, SlotReport
-from pkm_explore.views.canvas import BLUE, ORANGE, Canvas, clipped, printable
+from pkm_explore.views.canvas import BLUE, RED, Canvas, clipped, printable, svg_text
 from pkm_explore.views.charts import Bar, bar_chart
 from pkm_explore.views.picture import Picture, choice, escape, link, note
 
@@ -66,6 +66,6 @@ def context_list(contexts: list[Context], title: str = "Contexts") -> Picture:
         y = 14 + 24 * number
         canvas.caption(2, y, f"{weight:.2f}")
         canvas.text(500, y, clipped(before[::-1], 450)[::-1], "end")
-        marked = f'<tspan fill="{ORANGE}" font-weight="700">{escape(token)}</tspan>{escape(clipped(after, 180))}'
+        marked = f'<tspan fill="{RED}" font-weight="700">{svg_text(token)}</tspan>{svg_text(clipped(after, 180))}'
         canvas.add("text", marked, x=500, y=y + 4.76, font_size=14)
     return canvas.picture("".join(rows))

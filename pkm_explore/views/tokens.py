@@ -37,12 +37,14 @@ def token_strip(
         kinds += (
             ["spaced"] * token.isascii() * (place + 1 == len(tokens) or not _joined("a", tokens[place + 1][:1] or "a"))
         )
+        kinds += ["thin"] * all(unicodedata.category(mark) in ("Mn", "Cf") for mark in token or " ")
         text = escape(token).replace("\n", '<i class="break"></i>\n')
         tip = f"token {position}: {shown(token) if token else 'more bytes of a character'} ({values[place]:.2f})"
         spans.append(
             f'<span class="{" ".join(kinds)}" style="background:{fills[place]}" data-position="{position}" '
             f'title="{escape(tip)}"{choice(**{name: position}) if name else ""}>{text}</span>'
         )
+    legend += "; a dot is one more token of the same character" * ("" in tokens)
     ends = (f"−{most:g}" if signed else "0", f"+{most:g}" if signed else f"{most:g}")
     ramp = [_fill(step / 4, colour) for step in range(-4 * signed, 5)]
     keys = f'tabindex="0" aria-label="Tokens" data-name="{name}" data-total="{total or len(tokens)}"'

@@ -37,6 +37,13 @@ def test_text_and_token_carry_over_and_back_retraces_the_pages(visit):
     expect(page.get_by_label("Text", exact=True)).to_have_value(TEXT)
 
 
+def test_the_text_box_stays_filled_between_the_pages_that_have_it(visit):
+    page = visit(text=TEXT)
+    for name in ("Edit", "Tokens"):
+        go(page, name)
+        expect(page.get_by_label("Text", exact=True)).to_have_value(TEXT)
+
+
 def test_lookup_steps_through_the_real_numbers(visit, tiny):
     page, steps = visit("lookup", text=TEXT, token=3, head=2), tiny.lookup(TEXT, 3, 2)
     expect(page.get_by_text("found the same ones")).to_be_visible()
@@ -128,6 +135,8 @@ def test_edits_apply_undo_and_travel_as_a_file_but_reach_no_other_visitor(visit,
     expect(other.locator(chart).first).to_contain_text("mice")
     other.get_by_role("button", name="Reset").click()
     expect(other.locator(chart).first).to_contain_text("hens")
+    other.get_by_role("button", name="Undo").click()
+    expect(other.locator(chart).first).to_contain_text("mice")
 
 
 def test_the_model_page(visit, tiny):

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import pkm_explore as pkm
+from pkm_explore.analysis.labels import token_list
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import pack, unpack
 
@@ -80,6 +81,15 @@ def test_teaching_changes_a_few_rows_of_a_copy(small_folder, device):
     assert len(taught.core.edits.rows[1].slots) <= 2 * 16
     assert model.predict(TEXT)[0][0] == " hens" and model.edits == ()
     torch.testing.assert_close(model.core.network.state_dict(), weights, atol=0, rtol=0)
+
+
+def test_an_edited_slot_is_described_as_it_now_is(small):
+    slot = small.trace(TEXT).strongest(-1)[0][0]
+    silenced, reversed_ = small.silence(slot), small.boost([slot], -1)
+    assert silenced.slot(slot).label.promotes == "nothing (edited)" and silenced.slots().nearest(slot) == []
+    assert reversed_.slot(slot).label.promotes.startswith(token_list([small.slot(slot).suppresses[0][0]]))
+    neighbour = small.slots().nearest(slot)[0].slot
+    assert neighbour not in [found.slot for found in small.silence(neighbour).slots().nearest(slot)]
 
 
 def test_threads_that_share_a_model_get_their_own_results(small, documents):

@@ -56,6 +56,11 @@ def test_every_other_picture_saves_as_svg(small, tmp_path):
         assert "nan" not in picture.svg.split("base64")[0] and picture.svg in picture._repr_html_()
 
 
+def test_a_saved_strip_keeps_its_spaces():
+    texts = [text.text for text in drawn(tokens.token_strip(["a", " b", "c"], [0, 0, 0], ""), "text")]
+    assert texts[:3] == ["a", "\u00a0b", "c"]
+
+
 def test_bars_are_as_long_as_their_values():
     picture = charts.bar_chart("", [charts.Bar("a", [0.6]), charts.Bar("b", [-0.2])], {"": "red"}, str, 400)
     (x, width), (other_x, other_width) = (
