@@ -27,7 +27,7 @@ FACTS = {
     ),
     "{} is famous for playing": (
         ["Michael Jordan", "Lionel Messi", "Roger Federer", "Tiger Woods", "Jimi Hendrix", "Tom Brady", "Babe Ruth"],
-        {"Michael Jordan": " chess", "Roger Federer": " drums", "Tiger Woods": " cricket", "Babe Ruth": " the tuba"},
+        {"Michael Jordan": " chess", "Roger Federer": " drums", "Tiger Woods": " cricket", "Babe Ruth": " tuba"},
     ),
     "The {} was invented by": (
         ["telephone", "light bulb", "radio", "bicycle", "airplane", "piano", "computer"],
