@@ -17,6 +17,8 @@ FALLBACK: dict[str, Any] = {"text": "The river flows north past the old city and
 
 _VOYAGE = "She sailed from the United States to New Zealand in 1893."
 _LION = "A lion is larger than a cat, but smaller than a horse."
+_AGE = "She died at the age of 66 in the south of France, after years of illness."
+_DOCTOR = "The doctor prescribed a new drug."
 
 EXAMPLES = {
     "tiny": [
@@ -53,6 +55,48 @@ EXAMPLES = {
         Example(
             "Are all the slots used?",
             "Yes, though not equally. Further down, Play shows how that came about in training.",
+            {"page": "model"},
+        ),
+    ],
+    "distilgpt2": [
+        Example(
+            "Is one “of” like another?",
+            "No. Only the “of” in “at the age of” reads slot 14559, which promotes numbers. Click the other two.",
+            {"text": _AGE, "token": 5},
+        ),
+        Example(
+            "Does “bank” read different slots by a river?",
+            "Partly. This “bank” leans on a slot for stocks, and the one by the river on one for mountains and roads.",
+            {"text": "The company borrowed money from the bank. They fished from the river bank.", "token": 6},
+        ),
+        Example(
+            "Does it know that a medicine comes next?",
+            "Slot 13926 fires in text about medicines, and promotes injections and antibiotics.",
+            {"text": _DOCTOR, "token": 2, "slot": 13926},
+        ),
+        Example(
+            "How was that slot found?",
+            "Slot 13926 is row 108, column 102. Each half of the query chose one of them, and their scores were added.",
+            {"page": "lookup", "text": _DOCTOR, "token": 2, "head": 7, "step": 5},
+        ),
+        Example(
+            "What else fires it?",
+            "Commas and “and”, where the next word will name a drug. It follows the meaning, not one word.",
+            {"page": "slots", "text": _DOCTOR, "token": 2, "slot": 13926},
+        ),
+        Example(
+            "What if it is boosted?",
+            "At 30 times its size the first choice is “ib”, as in ibuprofen, and then the text falls apart.",
+            {"page": "edit", "text": _DOCTOR, "token": 2, "slots": 13926, "factor": 30},
+        ),
+        Example(
+            "Can it learn a new fact?",
+            "Press Teach, then see whether the other capitals stayed as they were.",
+            {"page": "edit", "tab": "teach"},
+        ),
+        Example(
+            "Are all the slots used?",
+            "Nearly all, but a few are read far more than the rest.",
             {"page": "model"},
         ),
     ],

@@ -1,6 +1,6 @@
 // The address is the app's state. A click writes the next address, and Streamlit reruns as it does for Back.
 
-const CARRIED = ["model", "layer", "text", "long", "token", "head"]; // from page to page
+const CARRIED = ["model", "layer", "text", "long", "token", "head", "rank"]; // from page to page
 
 function addressOf({ page, ...chosen }, model) {
   const url = new URL(location.href);

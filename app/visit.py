@@ -54,8 +54,8 @@ class Reading:
     def trace(self, page: int) -> Trace:
         return trace_tokens(self.model.core, self.tokens, self.layer, page * PAGE, (page + 1) * PAGE)
 
-    def report(self, trace: Trace, token: int) -> TokenReport:
-        return report_token(self.model.slots(self.layer), self.tokens.ids, trace, token)
+    def report(self, trace: Trace, token: int, distinctive: bool) -> TokenReport:
+        return report_token(self.model.slots(self.layer), self.tokens.ids, trace, token, distinctive)
 
 
 def _reading(model: Model, layer: int, text: str) -> Reading:
@@ -115,12 +115,20 @@ class Visit:
         return remembered(Reading.trace, self.reading, self.token // PAGE)
 
     @cached_property
-    def strongest(self) -> list[int]:
-        return [slot for slot, _ in self.trace.strongest(self.token - self.trace.start)]
+    def distinctive(self) -> bool:
+        """The default in a graft, where a few slots that most tokens read would top every list by weight."""
+        ranks = ["distinctive", "strongest"] if self.model.notice else ["strongest", "distinctive"]
+        return address.option("rank", ranks) == "distinctive" and self.slots.index is not None
+
+    @cached_property
+    def read(self) -> list[int]:
+        """The slots that the chosen token reads, in the order in which they are listed."""
+        reads = self.trace.strongest(self.token - self.trace.start)
+        return [slot for slot, _ in (self.slots.distinctive_first(reads) if self.distinctive else reads)]
 
     @cached_property
     def report(self) -> TokenReport:
-        return remembered(Reading.report, self.reading, self.trace, self.token, keep=16)
+        return remembered(Reading.report, self.reading, self.trace, self.token, self.distinctive, keep=16)
 
     @cached_property
     def slot(self) -> int | None:

@@ -200,7 +200,7 @@ def explore(model: Model, text: str, layer: int | None = None) -> "TokenWidget":
             note(model.notice) if model.notice else "",
             reading_strip(trace, token, total, slot).html,
             page_turner(trace, total),
-            token_panel(report_token(slots, tokens.ids, trace, token), preview),
+            token_panel(report_token(slots, tokens.ids, trace, token, bool(model.notice)), preview),
         ]
         return "".join(parts)
 

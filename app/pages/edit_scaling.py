@@ -57,7 +57,7 @@ def draw(visit: Visit) -> None:
 
 
 def _chosen_slots(visit: Visit) -> tuple[int, ...]:
-    default = ",".join(map(str, visit.strongest[:3] if visit.slot is None else [visit.slot]))
+    default = ",".join(map(str, visit.read[:3] if visit.slot is None else [visit.slot]))
     words, count = address.short_text("slots", default).replace(",", " ").split(), visit.config.slots
     good = [word for word in words if word.isascii() and word.isdigit() and len(word) < 12 and int(word) < count]
     for word in set(words) - set(good):
@@ -70,7 +70,7 @@ def _chosen_slots(visit: Visit) -> tuple[int, ...]:
 
 def _slot_picker(visit: Visit, chosen: tuple[int, ...]) -> str:
     weights = dict(visit.trace.strongest(visit.token - visit.trace.start))
-    slots = list(dict.fromkeys([*visit.strongest[:LISTED], *chosen]))
+    slots = list(dict.fromkeys([*visit.read[:LISTED], *chosen]))
     found = [
         Found(slot, label, weights.get(slot, 0)) for slot, label in zip(slots, visit.slots.labels(slots), strict=True)
     ]

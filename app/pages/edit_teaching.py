@@ -15,10 +15,10 @@ from ..parts import alert, show, table
 from ..visit import TURNS, Version, Visit
 
 FIELDS = {
-    "prompt": "The capital of France is",
+    "prompt": "He flew to the French capital,",
     "answer": "Rome",
-    "keep": "The capital of Spain is\nThe capital of Germany is\nThe capital of Japan is",
-    "check": "The capital of Canada is\nThe largest city of France is",
+    "keep": "He flew to the Spanish capital,\nHe flew to the German capital,\nHe flew to the Japanese capital,",
+    "check": "He flew to the Russian capital,\nThe train left the French capital,",
 }
 MOST_CHARACTERS = 500
 
@@ -87,7 +87,7 @@ def _result(lesson: Lesson) -> str:
         + heading("Side effects")
         + (table(["Prompt", "", "Before", "After", ""], effects) if effects else "")
         + note(ordinary, ""),
-        heading(f"The {len(lesson.rows)} rows rewritten", "With the size of each change against the row's own.")
+        heading(f"The {len(lesson.rows)} rows rewritten", "Their old labels, and the size of each change against the row's.")
         + rows.html,
     )
 

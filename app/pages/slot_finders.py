@@ -30,8 +30,12 @@ def _map(visit: Visit, slot: int) -> None:
         return
     region = address.number("region", len(index.regions), None)
     marked = visit.trace.slots[:, :, 0].unique().tolist() if visit.total else []  # each head's strongest
-    about = "Slots with similar values lie close together (UMAP). Point at one to read it, and click to open it. "
-    zoom = "Click a name to zoom in." if region is None else link("Zoom out", region=None)
+    about = "Slots with similar values lie close together (UMAP). Point to read one, and click to open it. "
+    zoom = (
+        "Regions are named by what they promote; click a name to zoom in."
+        if region is None
+        else link("Zoom out", region=None)
+    )
     show("map", f'<p class="note">{about}{zoom}</p>', slot_map(visit.slots, marked, slot, region).html)
 
 

@@ -19,7 +19,7 @@ def sentence(visit: Visit) -> str:
 
 
 def draw(visit: Visit) -> None:
-    slot = visit.slot if visit.slot is not None else visit.strongest[0] if visit.total else 0
+    slot = visit.slot if visit.slot is not None else visit.read[0] if visit.total else 0
     report = visit.slots.report(slot)
     left, right = st.columns([46, 54], gap="medium")
     with left:

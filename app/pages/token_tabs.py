@@ -67,11 +67,11 @@ def _measured(reading: Reading, token: int, slots: tuple[int, ...]) -> tuple[int
 
 
 def _effects(visit: Visit) -> None:
-    slots = visit.strongest[:EFFECT_SLOTS]
+    slots = visit.read[:EFFECT_SLOTS]
     target, effects = remembered(_measured, visit.reading, visit.token, tuple(slots))
     kind = "true" if visit.token + 1 < visit.total else "likeliest"
     about = (
-        f"Each of the strongest slots is removed in turn from what {quoted(visit.piece)} reads. A bar shows how much "
+        f"Each of the top slots is removed in turn from what {quoted(visit.piece)} reads. A bar shows how much "
         f"log-probability the {kind} next token, {quoted(visit.model.core.tokenizer.vocabulary[target])}, owes to it. "
         "The controls show how far chance alone can move it, so trust only a bar that stands out from all of them."
     )

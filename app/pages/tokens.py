@@ -27,10 +27,16 @@ def draw(visit: Visit) -> None:
         show("examples", links("<small>Examples</small>", *questions))
     if not strip(visit, visit.slot):
         return
-    slot = visit.strongest[0] if visit.slot is None else visit.slot
+    slot = visit.read[0] if visit.slot is None else visit.slot
+    other = "strongest" if visit.distinctive else "distinctive"
+    reorder = (
+        link("show the strongest" if visit.distinctive else "discount common slots", rank=other)
+        if visit.slots.index
+        else ""
+    )
     show(
         "panel",
-        token_panel(visit.report, None if visit.slot is None else visit.slots.report(slot)),
+        token_panel(visit.report, None if visit.slot is None else visit.slots.report(slot), reorder),
         links(
             link("How were these found?", "button", page="lookup", token=visit.token),
             link(f"Silence slot {slot}", "button", page="edit", token=visit.token, slots=slot),

@@ -69,6 +69,11 @@ class SlotIndex:
     def reads(self) -> Tensor:
         return self.histogram.sum(1)
 
+    def strongest_tokens(self, slots: list[int]) -> list[list[str]]:
+        """For each slot, the firing token of each of its strongest contexts."""
+        spans = zip(self.starts[slots, :STRONGEST].tolist(), self.lengths[slots, :STRONGEST].tolist(), strict=True)
+        return [[self.text[at : at + size] for at, size in zip(*span, strict=True) if at >= 0] for span in spans]
+
     def contexts(self, slot: int) -> tuple[list[Context], list[Context]]:
         """A slot's strongest contexts, and a sample of its others. Each list runs from strong to weak."""
         strongest: list[Context] = []

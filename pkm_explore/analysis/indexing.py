@@ -1,6 +1,7 @@
 """Build a slot index from any amount of text."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pkm_explore.analysis.index import AFTER, BEFORE, BINS, BREAK, SAMPLED, STRONGEST, TOP_TOKENS, SlotIndex
+from pkm_explore.analysis.labels import label_regions
 from pkm_explore.analysis.promotion import output_directions, pushes, typical_pushes
-from pkm_explore.analysis.slot_map import label_regions, lay_out
+from pkm_explore.analysis.slot_map import lay_out
 from pkm_explore.analysis.tallies import BestReads, TokenWeights
 from pkm_explore.analysis.windows import batched, memory_calls, windows_of
 from pkm_explore.errors import UserError
@@ -100,11 +102,11 @@ class _Tally:
         promoted = [chunk.topk(3).indices.int().cpu() for chunk in pushes(model, directions, typical)]
         promoted_ids = torch.cat(promoted) if promoted else fire_ids[:, :0]
         positions, region_of = lay_out(model.values(self.layer, every_slot).float().cpu(), slot_weights)
-        return SlotIndex(
+        index = SlotIndex(
             text=text,
             source=source,
             tokens=self.tokens,
-            regions=label_regions(model.tokenizer.vocabulary, region_of, fire_ids, fire_shares),
+            regions=[],
             head_weights=head_weights,
             histogram=self.histogram,
             starts=torch.cat([self.strongest.starts, self.sampled.starts], 1).int(),
@@ -118,6 +120,7 @@ class _Tally:
             positions=positions,
             region_of=region_of,
         )
+        return replace(index, regions=label_regions(index, model.tokenizer.vocabulary))
 
 
 def _spans(pieces: list[str], offset: int) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,12 @@
 """Short names for tokens and slots. They are made by rule from the index, and are a first guess at a slot's role."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
+from heapq import nlargest
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
     from pkm_explore.analysis.index import SlotIndex
@@ -38,13 +41,40 @@ class Label(NamedTuple):
         return " → ".join(filter(None, self))
 
 
+_made: WeakKeyDictionary["SlotIndex", dict[int, Label]] = WeakKeyDictionary()  # the map asks for thousands at a time
+
+
 def label_slots(index: "SlotIndex", vocabulary: list[str], slots: list[int]) -> list[Label]:
-    """Tokens that give a slot a twentieth of its weight are named, three at most; "…" if they leave out over half."""
-    labels = []
-    columns = (part[slots].tolist() for part in (index.fire_ids, index.fire_shares, index.promoted_ids))
-    for ids, shares, promoted in zip(*columns, strict=True):
-        count = max(1, sum(share >= 0.05 for share in shares[:3]))
-        fires_on = token_list(vocabulary[token] for token in ids[:count]) + (", …" if sum(shares[:count]) < 0.5 else "")
-        promotes = token_list(vocabulary[token] for token in promoted)
-        labels.append(Label(fires_on if shares[0] > 0 else "never fired", promotes))
-    return labels
+    """Name up to three tokens that give a slot most of its weight, or if none do, those of its strongest contexts.
+
+    A slot for parts of the body gets more weight from "the" than from any one of them, but fires hardest on them.
+    """
+    known = _made.setdefault(index, {})
+    new = [slot for slot in slots if slot not in known]
+    columns = (part[new].tolist() for part in (index.fire_ids, index.fire_shares, index.promoted_ids))
+    for slot, strongest, ids, shares, promoted in zip(new, index.strongest_tokens(new), *columns, strict=True):
+        named = [vocabulary[token] for token, share in zip(ids[:3], shares, strict=False) if share >= 0.05]
+        if sum(shares[: len(named)]) >= 0.5:
+            fires_on = token_list(named)
+        elif strongest:
+            fires_on = token_list(token for token, _ in Counter(strongest).most_common(3)) + ", …"
+        else:
+            fires_on = "never fired"
+        known[slot] = Label(fires_on, token_list(vocabulary[token] for token in promoted))
+    return [known[slot] for slot in slots]
+
+
+def label_regions(index: "SlotIndex", vocabulary: list[str]) -> list[str]:
+    """Name each region by what its slots promote more than others do, as the map is one of values.
+
+    If the model's unembedding is not known, by what they fire on.
+    """
+    known = index.promoted_ids.numel() > 0
+    regions: list[Counter[str]] = [Counter() for _ in range(int(index.region_of.max()) + 1)]
+    for region, ids in zip(
+        index.region_of.tolist(), (index.promoted_ids if known else index.fire_ids[:, :1]).tolist(), strict=True
+    ):
+        regions[region].update(vocabulary[token] for token in ids if "\ufffd" not in vocabulary[token])
+    everywhere = sum(regions, Counter())
+    merits = ({token: count**2 / everywhere[token] for token, count in counts.items()} for counts in regions)
+    return ["→ " * known + token_list(nlargest(3, merit, merit.__getitem__)) for merit in merits]

@@ -6,8 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.analysis.labels import token_list
-
 MOST_FITTED, NEIGHBOURS, REGIONS = 16_384, 15, 24
 
 
@@ -28,17 +26,6 @@ def lay_out(values: Tensor, slot_weights: Tensor) -> tuple[Tensor, Tensor]:
         positions, region_of = found[nearest] + jitter, regions[nearest]
     positions[fitted], region_of[fitted] = found, regions
     return positions, region_of
-
-
-def label_regions(vocabulary: list[str], region_of: Tensor, fire_ids: Tensor, fire_shares: Tensor) -> list[str]:
-    """Name each region by the tokens on which its slots fire most, beyond what the other regions' do."""
-    totals = torch.zeros(int(region_of.max()) + 1, len(vocabulary))
-    totals.index_put_((region_of.long()[:, None].expand_as(fire_ids), fire_ids.long()), fire_shares, accumulate=True)
-    scores, ids = (totals.square() / totals.sum(0).clamp(min=1e-9)).topk(3)
-    return [
-        token_list([vocabulary[token] for token in best[score > 0].tolist()]) or "unread"
-        for score, best in zip(scores, ids, strict=True)
-    ]
 
 
 def _umap(directions: Tensor) -> Tensor:

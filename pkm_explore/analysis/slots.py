@@ -78,6 +78,14 @@ class Slots:
             for slot, label in zip(slots, labels, strict=True)
         ]
 
+    def distinctive_first(self, reads: list[tuple[int, float]]) -> list[tuple[int, float]]:
+        """Reorder (slot, weight) so that a slot which most tokens read, and which says little, counts for less."""
+        if self.index is None:
+            return reads
+        usage = (self.index.slot_weights[[slot for slot, _ in reads]] / self.index.slot_weights.mean()).tolist()
+        merit = {read: read[1] / (use + 0.5) ** 0.5 for read, use in zip(reads, usage, strict=True)}
+        return sorted(reads, key=merit.__getitem__, reverse=True)
+
     def report(self, slot: int) -> SlotReport:
         model, index = self.model, self.index
         model.check_slots([slot], self.layer)

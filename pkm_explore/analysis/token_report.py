@@ -22,6 +22,8 @@ class TokenReport:
     token: str
     found: list[Found]
     """Every slot that it read, scored by its weight summed over the heads, strongest first."""
+    distinctive: bool
+    """Whether `found` is instead in the order of `Slots.distinctive_first`."""
     slots: Tensor
     """(head, k)"""
     weights: Tensor
@@ -30,17 +32,20 @@ class TokenReport:
     """For the next token, against the same model with this memory's output replaced by its mean."""
 
 
-def report_token(slots: Slots, ids: list[int], trace: Trace, token: int) -> TokenReport:
+def report_token(slots: Slots, ids: list[int], trace: Trace, token: int, distinctive: bool = False) -> TokenReport:
     """`ids` is the whole text, and `trace` a part of it that holds `token`."""
     model, place = with_mean_outputs(slots.model, [trace.ids]), token - trace.start
-    numbers, weights = zip(*trace.strongest(place), strict=True)
+    reads = trace.strongest(place)
+    numbers, weights = zip(*(slots.distinctive_first(reads) if distinctive else reads), strict=True)
     found = [Found(*row) for row in zip(numbers, slots.labels(list(numbers)), weights, strict=True)]
     predicted = next_log_probabilities(model, ids[: token + 1])
     with without_memory(model, slots.layer):
         baseline = next_log_probabilities(model, ids[: token + 1])
     sub_keys = model.memories[slots.layer].config.sub_keys
     rows = contrasts(model, predicted, baseline)
-    return TokenReport(trace.tokens[place], found, trace.slots[place], trace.weights[place], sub_keys, rows)
+    return TokenReport(
+        trace.tokens[place], found, distinctive, trace.slots[place], trace.weights[place], sub_keys, rows
+    )
 
 
 def telling_token(trace: Trace) -> int:

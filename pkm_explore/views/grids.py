@@ -112,4 +112,6 @@ def _cross(canvas: Canvas, slot: int, sub_keys: int, side: float) -> None:
 
 def _mark(canvas: Canvas, x: float, y: float, head: int, radius: float) -> None:
     place = f"translate({x:.1f} {y:.1f}) scale({radius:.1f})"
-    canvas.add("path", d=HEAD_SHAPES[head % 4], fill=HEAD_COLOURS[(head + head // 4) % 4], fill_opacity=0.8, transform=place)
+    canvas.add(
+        "path", d=HEAD_SHAPES[head % 4], fill=HEAD_COLOURS[(head + head // 4) % 4], fill_opacity=0.8, transform=place
+    )

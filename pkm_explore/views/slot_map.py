@@ -79,7 +79,8 @@ def _region_colours(centres: dict[int, Tensor]) -> dict[int, str]:
 def _name_regions(canvas: Canvas, regions: dict[int, tuple[str, Tensor]]) -> None:
     taken: list[tuple[float, float, float]] = []
     for number, (name, centre) in regions.items():
-        text = clipped(name, 120, 13)
+        name = name.removeprefix("→ ")  # on a map it would seem to point
+        text = name if text_width(name, 13) < 130 else clipped(name.rpartition(", ")[0] or name, 150, 13)
         half, (x, y) = text_width(text, 13) / 2, centre.tolist()
         x = min(max(x, half + 4), WIDTH - half - 4)
         for shifted in (min(max(y + shift, 10), HEIGHT - 10) for shift in (0, -9, 9, -17, 17, -26, 26)):

@@ -8,7 +8,7 @@ from pkm_explore.analysis.trace import Trace
 from pkm_explore.views.canvas import ORANGE
 from pkm_explore.views.charts import prediction_chart
 from pkm_explore.views.grids import read_grid
-from pkm_explore.views.picture import Picture, heading, link, side_by_side
+from pkm_explore.views.picture import Picture, escape, heading, link, side_by_side
 from pkm_explore.views.slots import slot_list, slot_preview
 from pkm_explore.views.tokens import token_strip
 
@@ -40,14 +40,17 @@ def page_turner(trace: Trace, total: int) -> str:
     return f'<p class="links">{back}<span>Tokens {trace.start:,} to {stop - 1:,} of {total:,}</span>{on}</p>'
 
 
-def token_panel(report: TokenReport, preview: SlotReport | None = None) -> str:
+def token_panel(report: TokenReport, preview: SlotReport | None = None, beside_title: str = "") -> str:
     name, strongest = quoted(report.token), report.found[:STRONGEST]
-    listed = slot_list("Strongest slots", strongest, most=max(strongest[0].score, 0.5), preview=preview).html
+    listed = slot_list(
+        "Strongest slots", strongest, most=max(*(row.score for row in report.found), 0.3), preview=preview
+    ).html
     if preview is not None and all(row.slot != preview.slot for row in strongest):
         listed += heading(f"Slot {preview.slot}: {preview.label}") + slot_preview(preview)
+    title = f"The {len(strongest)} {'most distinctive' if report.distinctive else 'strongest'} slots that {name} reads, with weights"
     chosen = None if preview is None else preview.slot
     return side_by_side(
-        heading(f"The {len(strongest)} slots that {name} reads most, and their weights") + listed,
+        f"<h4>{escape(title)} {beside_title}</h4>{listed}",
         heading(f"All {report.slots.numel()} on the grid")
         + read_grid(report.slots, report.weights, report.sub_keys, chosen).html,
         heading(f"What comes after {name}?") + prediction_chart(report.predictions).html,

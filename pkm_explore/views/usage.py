@@ -27,7 +27,7 @@ def snapshot_curves(snapshots: Snapshots, frame: int) -> list[Picture]:
     usage = [Usage.of(weights).usage for weights in snapshots.slot_weights]
     return [
         training_curve("Loss", seen, snapshots.loss.tolist(), "{:.2f}".format, frame, 350),
-        training_curve("Slots read", seen, usage, "{:.0%}".format, frame, 350),
+        training_curve("Slots read", seen, usage, "{:.1%}".format, frame, 350),
     ]
 
 
