@@ -21,7 +21,7 @@ class Catalog:
 
     def offer(self, models: Sequence[str | Path | Model]) -> list[str]:
         """Load them now, so that a fault stops the launch, and return their names."""
-        names = []
+        names: list[str] = []
         for given in models:
             model = given if isinstance(given, Model) else load(given)
             model.config()  # refuses a model without a memory

@@ -87,7 +87,9 @@ def _result(lesson: Lesson) -> str:
         + heading("Side effects")
         + (table(["Prompt", "", "Before", "After", ""], effects) if effects else "")
         + note(ordinary, ""),
-        heading(f"The {len(lesson.rows)} rows rewritten", "Their old labels, and the size of each change against the row's.")
+        heading(
+            f"The {len(lesson.rows)} rows rewritten", "Their old labels, and the size of each change against the row's."
+        )
         + rows.html,
     )
 

@@ -30,9 +30,7 @@ def draw(visit: Visit) -> None:
     slot = visit.read[0] if visit.slot is None else visit.slot
     other = "strongest" if visit.distinctive else "distinctive"
     reorder = (
-        link("show the strongest" if visit.distinctive else "discount common slots", rank=other)
-        if visit.slots.index
-        else ""
+        link("show strongest" if visit.distinctive else "show distinctive", rank=other) if visit.slots.index else ""
     )
     show(
         "panel",

@@ -32,7 +32,7 @@ def bar_chart(
     if len(series) > 1:
         canvas.legend(2, 9, series)
     values = [0, *(value for bar in bars for value in bar.values)]
-    left = min(max((text_width(bar.label, 15) for bar in bars), default=0) + 14, width * 0.55)
+    left = min(max((text_width(bar.label, 17) for bar in bars), default=0) + 14, width * 0.55)
     scale = (width - left - room) / (max(values) - min(values) or 1)
     zero = left - min(values) * scale
     for row, bar in enumerate(bars):

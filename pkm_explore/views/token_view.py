@@ -47,7 +47,8 @@ def token_panel(report: TokenReport, preview: SlotReport | None = None, beside_t
     ).html
     if preview is not None and all(row.slot != preview.slot for row in strongest):
         listed += heading(f"Slot {preview.slot}: {preview.label}") + slot_preview(preview)
-    title = f"The {len(strongest)} {'most distinctive' if report.distinctive else 'strongest'} slots that {name} reads, with weights"
+    kind = "most distinctive" if report.distinctive else "strongest"
+    title = f"Weights of the {len(strongest)} {kind} slots that {name} reads"
     chosen = None if preview is None else preview.slot
     return side_by_side(
         f"<h4>{escape(title)} {beside_title}</h4>{listed}",

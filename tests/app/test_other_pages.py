@@ -162,7 +162,7 @@ def test_every_page_works_with_distilgpt2_and_says_what_it_is(visit, distilgpt2)
     expect(page.get_by_text(distilgpt2.notice)).to_be_visible()
     page.locator(".token").nth(3).click()
     expect(page.get_by_text("most distinctive slots that “England” reads")).to_be_visible()
-    page.get_by_text("show the strongest").click()
+    page.get_by_text("show strongest").click()
     expect(page.locator(".st-key-panel .slot > b").first).to_have_text(str(distilgpt2.trace(TEXT).strongest(3)[0][0]))
     expect(page.get_by_text("How were these found?")).to_be_in_viewport(ratio=1)
     for name in PAGES:

@@ -150,6 +150,7 @@ def test_the_tabs(visit, tiny):
     with download(page, page.get_by_text("Download CSV")).open(encoding="utf-8") as file:
         assert len(list(csv.DictReader(file))) == trace.slots.numel()
     for figure in (page.locator(".st-key-strip figure"), page.locator(".st-key-panel figure").last):
+        figure.hover()
         assert ElementTree.parse(download(page, figure.locator(".save"))).getroot().tag.endswith("svg")
 
 
