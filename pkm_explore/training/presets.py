@@ -113,7 +113,7 @@ _STANDARD = GraftRecipe(
 )
 
 GRAFT_PRESETS = {
-    "quick": replace(_STANDARD, memory={**_STANDARD.memory, "sub_keys": 64}, tokens=65_536, passes=8),
+    "quick": replace(_STANDARD, memory={**_STANDARD.memory, "sub_keys": 64}, tokens=49_152, passes=8),
     "standard": _STANDARD,
     "best": replace(
         _STANDARD,
