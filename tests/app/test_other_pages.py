@@ -75,15 +75,15 @@ def test_every_way_in_to_a_slot(visit, tiny):
     page.locator(".halo").first.click()
     expect(page.get_by_text("Zoom out")).to_be_visible()
 
-    page.get_by_text("Search").click()
+    page.get_by_role("link", name="Search", exact=True).click()
     page.get_by_label("A word").fill("king")
     page.keyboard.press("Enter")
     expect(page.get_by_text("Fire on “king”")).to_be_visible()
     page.locator(".st-key-search .slot").first.click()
     expect(title).to_contain_text(f"Slot {tiny.slots().firing_on(tiny.slots().word_tokens('king'))[0].slot}:")
 
-    page.get_by_text("Table").click()
-    page.get_by_role("link", name="reads").click()
+    page.get_by_role("link", name="Table", exact=True).click()
+    page.get_by_role("link", name="reads", exact=True).click()
     expect(page.locator(".ranking td").nth(3)).to_have_text(f"{int(index.reads.max()):,}")
 
     page.get_by_text("Two sets of texts").click()
@@ -147,7 +147,7 @@ def test_the_model_page(visit, tiny):
     )
     page.locator(".film a").nth(2).click()
     expect(page.get_by_text(f"Loss: {tiny.snapshots().loss[2]:.2f}")).to_be_visible()
-    page.get_by_text("Play").click()
+    page.get_by_role("button", name="Play").click()
     expect(page.get_by_text(f"Loss: {tiny.snapshots().loss[-1]:.2f}")).to_be_visible()
     grid = page.locator(".st-key-usage [data-grid]")
     cell = grid.bounding_box()["width"] / 128

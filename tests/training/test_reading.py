@@ -263,5 +263,5 @@ def test_local_data_set(tmp_path, monkeypatch):
 
 def test_data_set_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "datasets", None)
-    with pytest.raises(UserError, match=r"pkm-explore\[datasets\]"):
+    with pytest.raises(UserError, match="pip install datasets"):
         read_dataset("any/name")
