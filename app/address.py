@@ -19,12 +19,16 @@ def complain(message: str) -> None:
 def number(name: str, count: int, default: Default) -> int | Default:
     """From 0 to `count` − 1."""
     asked = st.query_params.get(name)
-    if asked is None:
-        return default
+    found = None if asked is None else checked_number(name, asked, count)
+    return default if found is None else found
+
+
+def checked_number(name: str, asked: str, count: int) -> int | None:
+    """None, with a message, unless `asked` is a number from 0 to `count` − 1."""
     if asked.isascii() and asked.isdigit() and len(asked) < 12 and int(asked) < count:
         return int(asked)
     complain(f"There is no {name.replace('_', ' ')} “{asked[:40]}”: choose from 0 to {count - 1}.")
-    return default
+    return None
 
 
 def option(name: str, options: Collection[str]) -> str:

@@ -1,13 +1,16 @@
 """Pieces of a page. Text reaches the browser through these, escaped, and never through Streamlit's Markdown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import streamlit as st
 
 from pkm_explore.views.picture import CSS, JS, choice, escape, link
 
+from . import address
+
+Content = TypeVar("Content")
 HERE = Path(__file__).parent
 _component = st.components.v2.component(
     "pkm",
@@ -32,6 +35,13 @@ def switch(name: str, options: dict[Any, str], current: Any, title: str = "", ki
     """Links that each set `name` to one of the options."""
     anchors = (link(label, "current" * (value == current), **{name: value}, **also) for value, label in options.items())
     return f'<nav class="{kind}">{f"<small>{escape(title)}</small>" if title else ""}{"".join(anchors)}</nav>'
+
+
+def tab_bar(key: str, tabs: Mapping[str, tuple[str, Content]]) -> Content:
+    """Show a bar of tabs, given as {name: (title, content)}, and return the content of the open one."""
+    current = address.option("tab", tabs)
+    show(key, switch("tab", {name: title for name, (title, _) in tabs.items()}, current, kind="tabs"))
+    return tabs[current][1]
 
 
 def film(name: str, frames: list[tuple[str, str]], current: int) -> str:

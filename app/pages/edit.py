@@ -9,7 +9,7 @@ from pkm_explore.models.edit_file import edits_to_bytes
 from pkm_explore.views.picture import heading, note
 
 from .. import address
-from ..parts import show, switch
+from ..parts import show, tab_bar
 from ..visit import Version, Visit
 from . import edit_scaling, edit_teaching
 
@@ -21,9 +21,7 @@ def sentence(visit: Visit) -> str:
 
 
 def draw(visit: Visit) -> None:
-    tab = address.option("tab", TABS)
-    tabs = switch("tab", {name: title for name, (title, _) in TABS.items()}, tab, kind="tabs")
-    show("tabs", tabs)
+    tab = tab_bar("tabs", TABS)
     work, history = st.columns([78, 22], gap="medium")
     with history:
         edits = [note(f"{number}. {edit}", "") for number, edit in enumerate(visit.model.edits, 1)]
@@ -38,7 +36,7 @@ def draw(visit: Visit) -> None:
             st.download_button("Save", saved, "edits.safetensors", on_click="ignore", disabled=not visit.model.edits)
         st.file_uploader("Load saved edits", key="edit-file", on_change=_load, args=[visit])
     with work:
-        TABS[tab][1].draw(visit)
+        tab.draw(visit)
 
 
 def _load(visit: Visit) -> None:

@@ -3,7 +3,6 @@
 import streamlit as st
 
 from pkm_explore.analysis.prediction import Contrast, contrasts, generate, next_log_probabilities
-from pkm_explore.analysis.slots import Found
 from pkm_explore.api import Model
 from pkm_explore.views.charts import prediction_chart
 from pkm_explore.views.picture import escape, heading, link, side_by_side
@@ -59,21 +58,17 @@ def draw(visit: Visit) -> None:
 def _chosen_slots(visit: Visit) -> tuple[int, ...]:
     default = ",".join(map(str, visit.read[:3] if visit.slot is None else [visit.slot]))
     words, count = address.short_text("slots", default).replace(",", " ").split(), visit.config.slots
-    good = [word for word in words if word.isascii() and word.isdigit() and len(word) < 12 and int(word) < count]
-    for word in set(words) - set(good):
-        address.complain(f"There is no slot “{word[:40]}”: choose from 0 to {count - 1}.")
+    good = [slot for word in words if (slot := address.checked_number("slot", word, count)) is not None]
     if len(good) > MOST_SLOTS:
         address.complain(f"At most {MOST_SLOTS} slots can be changed at once, not {len(good)}.")
         return ()
-    return tuple(dict.fromkeys(map(int, good)))
+    return tuple(dict.fromkeys(good))
 
 
 def _slot_picker(visit: Visit, chosen: tuple[int, ...]) -> str:
     weights = dict(visit.trace.strongest(visit.token - visit.trace.start))
-    slots = list(dict.fromkeys([*visit.read[:LISTED], *chosen]))
-    found = [
-        Found(slot, label, weights.get(slot, 0)) for slot, label in zip(slots, visit.slots.labels(slots), strict=True)
-    ]
+    slots = dict.fromkeys([*visit.read[:LISTED], *chosen])
+    found = visit.slots.labelled((slot, weights.get(slot, 0)) for slot in slots)
 
     def toggle(slot: int) -> dict[str, str]:
         return {"slots": ",".join(map(str, sorted(set(chosen) ^ {slot})))}

@@ -8,8 +8,7 @@ from pkm_explore.views.charts import percent, token_chart, weight_histogram
 from pkm_explore.views.picture import escape, heading, link, note, side_by_side
 from pkm_explore.views.slots import context_list, slot_list, why_no_contexts
 
-from .. import address
-from ..parts import links, show, switch
+from ..parts import links, show, tab_bar
 from ..visit import Visit
 from .slot_finders import FINDERS
 
@@ -23,9 +22,7 @@ def draw(visit: Visit) -> None:
     report = visit.slots.report(slot)
     left, right = st.columns([46, 54], gap="medium")
     with left:
-        tab = address.option("tab", FINDERS)
-        show("finders", switch("tab", {name: title for name, (title, _) in FINDERS.items()}, tab, kind="tabs"))
-        FINDERS[tab][1](visit, slot)
+        tab_bar("finders", FINDERS)(visit, slot)
     with right:
         show("slot-detail", _detail(visit, report))
     show("slot-figures", _charts(report), _relatives(visit, report))

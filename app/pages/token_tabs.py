@@ -8,7 +8,6 @@ import streamlit as st
 from pkm_explore.analysis.comparison import likeness, overlap
 from pkm_explore.analysis.interventions import SlotEffect, slot_effects
 from pkm_explore.analysis.prediction import memory_help, next_log_probabilities
-from pkm_explore.analysis.slots import Found
 from pkm_explore.analysis.token_report import PAGE
 from pkm_explore.analysis.trace import Trace, trace_tokens
 from pkm_explore.views.charts import effect_chart
@@ -28,7 +27,7 @@ HEATMAP_TOKENS, EFFECT_SLOTS, DOWNLOAD_TOKENS = 40, 6, 8_192
 def _heads(visit: Visit) -> None:
     report, columns = visit.report, []
     for head, (slots, weights) in enumerate(zip(report.slots.tolist(), report.weights.tolist(), strict=True)):
-        found = [Found(*row) for row in zip(slots, visit.slots.labels(slots), weights, strict=True)]
+        found = visit.slots.labelled(zip(slots, weights, strict=True))
         listed = slot_list(f"Head {head}", found, most=float(report.weights.max()), compact=True)
         columns.append(heading(f"Head {head}") + listed.html)
     about = (
@@ -96,8 +95,7 @@ def _compare(visit: Visit) -> None:
     names, common = (quoted(visit.piece), quoted(second.tokens[other])), overlap(first, place, second, other)
 
     def listed(title: str, rows: list[tuple[int, float, float]], weight: Callable[..., float]) -> str:
-        labels = visit.slots.labels([row[0] for row in rows[:8]])
-        found = [Found(row[0], label, weight(row[1:])) for row, label in zip(rows, labels, strict=False)]
+        found = visit.slots.labelled((row[0], weight(row[1:])) for row in rows[:8])
         return heading(f"{title}: {len(rows)}") + slot_list(title, found, most=0.5, compact=True).html
 
     legend = "in common with the other text's chosen token"

@@ -4,8 +4,7 @@ from pkm_explore.models.folder import SHIPPED, base_of
 from pkm_explore.views.picture import link
 from pkm_explore.views.token_view import token_panel
 
-from .. import address
-from ..parts import links, show, switch
+from ..parts import links, show, tab_bar
 from ..text_box import strip, text_box
 from ..visit import Visit
 from .token_tabs import TABS
@@ -41,9 +40,7 @@ def draw(visit: Visit) -> None:
             _invitation() if visit.name == "tiny" else "",
         ),
     )
-    tab = address.option("tab", TABS)
-    show("tabs", switch("tab", {name: title for name, (title, _) in TABS.items()}, tab, kind="tabs"))
-    TABS[tab][1](visit)
+    tab_bar("tabs", TABS)(visit)
 
 
 def _invitation() -> str:

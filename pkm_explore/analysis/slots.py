@@ -1,5 +1,6 @@
 """Everything about one slot, and ways to find slots."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -173,7 +174,13 @@ class Slots:
     def best(self, scores: Tensor, count: int) -> list[Found]:
         """The slots with the highest positive `scores` (slot,), labelled."""
         best, slots = scores.topk(min(count, int((scores > 0).sum())))
-        return [Found(*parts) for parts in zip(slots.tolist(), self.labels(slots.tolist()), best.tolist(), strict=True)]
+        return self.labelled(zip(slots.tolist(), best.tolist(), strict=True))
+
+    def labelled(self, scored: Iterable[tuple[int, float]]) -> list[Found]:
+        """Each (slot, score) with the slot's label."""
+        pairs = list(scored)
+        labels = self.labels([slot for slot, _ in pairs])
+        return [Found(slot, label, score) for (slot, score), label in zip(pairs, labels, strict=True)]
 
     def _promoted_now(self, slots: list[int]) -> list[str]:
         if not slots or self.model.unembedding is None:

@@ -36,8 +36,7 @@ def report_token(slots: Slots, ids: list[int], trace: Trace, token: int, distinc
     """`ids` is the whole text, and `trace` a part of it that holds `token`."""
     model, place = with_mean_outputs(slots.model, [trace.ids]), token - trace.start
     reads = trace.strongest(place)
-    numbers, weights = zip(*(slots.distinctive_first(reads) if distinctive else reads), strict=True)
-    found = [Found(*row) for row in zip(numbers, slots.labels(list(numbers)), weights, strict=True)]
+    found = slots.labelled(slots.distinctive_first(reads) if distinctive else reads)
     predicted = next_log_probabilities(model, ids[: token + 1])
     with without_memory(model, slots.layer):
         baseline = next_log_probabilities(model, ids[: token + 1])
