@@ -3,7 +3,7 @@
 import streamlit as st
 
 from pkm_explore.errors import UserError
-from pkm_explore.training.reading import KINDS, read_upload
+from pkm_explore.text.reading import KINDS, read_upload
 from pkm_explore.views.picture import note
 from pkm_explore.views.token_view import page_turner, reading_strip
 

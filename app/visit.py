@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import streamlit as st
 
-from pkm_explore.analysis.lesson import Lesson
 from pkm_explore.analysis.slots import Slots
 from pkm_explore.analysis.token_report import PAGE, TokenReport, report_token, telling_token
 from pkm_explore.analysis.trace import Trace, trace_tokens
 from pkm_explore.api import Model
+from pkm_explore.editing.review import TeachingReview
 from pkm_explore.models.tokenizer import Tokens
 
 from . import address
@@ -40,7 +40,7 @@ def remembered(function: Callable[..., Result], *arguments: Any, keep: int = 4) 
 
 class Version(NamedTuple):
     model: Model
-    lesson: Lesson | None = None
+    lesson: TeachingReview | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from experiments.lab import Figures, Lab
 from experiments.summarising import SMALL, case, reader_of
-from pkm_explore.attention.index import FaissIndex
+from pkm_explore.attention.state_search import FaissIndex
 
 K = 16
 LISTS_PROBED = (1, 2, 4, 8, 16, 32)  # of the 63 that 4,000 states are sorted into

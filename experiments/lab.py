@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import write_atomically
-from pkm_explore.training.reading import read_documents
+from pkm_explore.text.reading import read_documents
 
 SEEDS = (0, 1, 2)
 TUNING_SEED = 100  # not one of SEEDS, or the luck that won the tuning would be reported

@@ -22,7 +22,7 @@ from tqdm import tqdm
 import pkm_explore as pkm
 from pkm_explore.analysis.windows import memory_calls
 from pkm_explore.models.graft import Graft
-from pkm_explore.training.reading import read_documents
+from pkm_explore.text.reading import read_documents
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 STRONGEST, CONTEXT_TOKENS, RANDOM, SAME_TOKEN = 10, 12, 500, 2

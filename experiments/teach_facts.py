@@ -13,7 +13,7 @@ from statistics import fmean
 from typing import Any
 
 import pkm_explore as pkm
-from pkm_explore.training.reading import read_documents
+from pkm_explore.text.reading import read_documents
 
 # template: (subjects, {a subject: its new answer}). A fact's other six subjects are kept and held out by turns.
 FACTS = {

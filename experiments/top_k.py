@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from experiments.lab import Figures, Lab
 from experiments.summarising import EVERY, SMALL, case, reader_of
 from pkm_explore.attention.gist import Gist
-from pkm_explore.attention.index import ExactIndex
+from pkm_explore.attention.state_search import ExactIndex
 
 NAMES, PAIRS, WIDTH = 512, 128, 32
 LISTS_A_STEP, POINTS = 2, 20

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "pkm_explore"
-LEVELS = [{"errors"}, {"memory", "attention"}, {"models"}, {"analysis"}, {"training", "views"}, {"api"}, {"launch"}]
-LEVELS += [{"results"}, {"course"}, {"cli"}, {"__init__", "__main__"}]
+LEVELS = [{"errors", "progress", "wording"}, {"memory", "attention", "text"}, {"models"}, {"analysis"}, {"editing"}]
+LEVELS += [{"training", "views"}, {"api"}, {"launch"}, {"results"}, {"course"}, {"cli"}, {"__init__", "__main__"}]
 LEVEL = {part: level for level, parts in enumerate(LEVELS) for part in parts}
 
 

@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from pkm_explore.analysis.lesson import Answers, Lesson, review_lesson
-from pkm_explore.analysis.teaching import MOST_KEPT, ROWS_PER_TOKEN
+from pkm_explore.editing.review import Answers, TeachingReview, review_teaching
+from pkm_explore.editing.teaching import MOST_KEPT, ROWS_PER_TOKEN
 from pkm_explore.errors import UserError
 from pkm_explore.views.charts import prediction_chart
 from pkm_explore.views.picture import escape, heading, note, side_by_side
@@ -54,7 +54,7 @@ def _teach(visit: Visit) -> bool:
             raise UserError(f"At most {MOST_KEPT} prompts can be checked, not {len(check)}")
         with TURNS:
             model = visit.model.teach(prompt, answer, keep, visit.layer)
-            lesson = review_lesson(visit.slots, model.core, prompt, answer, keep, check, visit.text)
+            lesson = review_teaching(visit.slots, model.core, prompt, answer, keep, check, visit.text)
     except UserError as error:
         address.complain(str(error))
         return False
@@ -64,7 +64,7 @@ def _teach(visit: Visit) -> bool:
     return True
 
 
-def _result(lesson: Lesson) -> str:
+def _result(lesson: TeachingReview) -> str:
     if lesson.learned:
         verdict = note(f"✓ “{lesson.prompt}” now goes on “{lesson.continuation.strip()}”.", "finding")
     else:

@@ -11,6 +11,7 @@ from pkm_explore.analysis.windows import last_window, memory_calls
 from pkm_explore.errors import UserError
 from pkm_explore.memory.probe import Call, probing
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.wording import plural
 
 
 class SlotEffect(NamedTuple):
@@ -28,15 +29,28 @@ def with_changes(model: LanguageModel, layer: int, slots: Tensor, changes: Tenso
 
 def scale_slots(model: LanguageModel, layer: int, slots: list[int], factor: float) -> LanguageModel:
     """Multiply some slots' values: by 0 to silence them. They are still read, with the same weights."""
-    model.check_slots(slots, layer)
     if not math.isfinite(factor):
         raise UserError(f"The factor must be a finite number, not {factor}")
     if not slots:
         return model
     rows = torch.tensor(sorted(set(slots)))
-    named = f"slot{'s' * (len(rows) > 1)} {', '.join(map(str, rows.tolist()))}"
+    named = _named(rows.tolist())
     description = f"Silenced {named}" if factor == 0 else f"Multiplied {named} by {factor:g}"
     return with_changes(model, layer, rows, (factor - 1) * model.values(layer, rows), description)
+
+
+def add_to_slots(model: LanguageModel, layer: int, slots: list[int], changes: Tensor) -> LanguageModel:
+    table = model.memories[layer].values.weight
+    shape = (len(slots), table.shape[1])
+    if not isinstance(changes, Tensor) or changes.shape != shape or not changes.isfinite().all():
+        raise UserError(f"The changes must be a tensor of finite numbers, with the shape {shape}")
+    if not slots:
+        return model
+    return with_changes(model, layer, torch.tensor(slots), changes.to(table), f"Changed {_named(slots)}")
+
+
+def _named(slots: list[int]) -> str:
+    return f"{plural(len(slots), 'slot')} {', '.join(map(str, slots))}"
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pkm_explore.attention.gist import Gist
-from pkm_explore.attention.index import ExactIndex, Hits
+from pkm_explore.attention.state_search import ExactIndex, Hits
 from pkm_explore.errors import UserError
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pkm_explore.attention.index import Hits
+from pkm_explore.attention.state_search import Hits
 
 K_MEANS_STEPS = 8
 

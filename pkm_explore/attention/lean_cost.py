@@ -6,13 +6,13 @@ from pkm_explore.attention.lean import DROPPED, KINDS, PROJECTIONS
 from pkm_explore.errors import UserError
 
 
-class Cost(NamedTuple):
+class AttentionCost(NamedTuple):
     parameters: int
     multiplications: int
     """In the matrix products of one forward pass over one sequence of the full length."""
 
 
-def attention_cost(kind: str, dim: int, heads: int, length: int) -> Cost:
+def attention_cost(kind: str, dim: int, heads: int, length: int) -> AttentionCost:
     """For `LeanAttention(dim, heads, kind, max_length=length)`, not causal."""
     if kind not in KINDS:
         raise UserError(f"Unknown attention kind {kind!r}: choose from {', '.join(KINDS)}.")
@@ -21,11 +21,11 @@ def attention_cost(kind: str, dim: int, heads: int, length: int) -> Cost:
     parameters = weights + (projections + 1) * dim
     multiplications = length * weights + 2 * length**2 * dim  # scores, then the weighted sum of values
     if kind == "super":
-        return Cost(parameters + length**2 + length, multiplications + length**2 * dim)
-    return Cost(parameters, multiplications)
+        return AttentionCost(parameters + length**2 + length, multiplications + length**2 * dim)
+    return AttentionCost(parameters, multiplications)
 
 
-def break_even(dim: int, heads: int) -> Cost:
+def break_even(dim: int, heads: int) -> AttentionCost:
     """For each measure, the shortest length at which super attention costs at least as much as standard attention."""
 
     def first_length(measure: int) -> int:
@@ -36,4 +36,4 @@ def break_even(dim: int, heads: int) -> Cost:
             >= attention_cost("standard", dim, heads, length)[measure]
         )
 
-    return Cost(first_length(0), first_length(1))
+    return AttentionCost(first_length(0), first_length(1))

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pkm_explore.attention.cross_attention import RetrievingAttention, Search, check_supported, retrieving_twin, twin
 from pkm_explore.attention.gist import Gist
-from pkm_explore.attention.index import INDEXES, ExactIndex
-from pkm_explore.attention.windows import Tokens, check_text, encode_windows, tokenize
+from pkm_explore.attention.long_text import SourceText, check_text, encode_windows, tokenize
+from pkm_explore.attention.state_search import INDEXES, ExactIndex
 from pkm_explore.errors import UserError
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ T5_WINDOW = 512  # T5 has no hard limit, but this is what it was trained on
 class Document:
     """A text, encoded once, to generate from any number of times."""
 
-    tokens: Tokens
+    tokens: SourceText
     index: ExactIndex
     """Holds `states`, one for each token, for all layers and heads."""
     gist: Gist | None
@@ -40,7 +40,7 @@ class Retrieval:
     """(token, layer, head, k) the input tokens retrieved, best first."""
     shares: Tensor
     """(token, layer, head, k) the weight that each would get from a softmax over the whole input."""
-    source: Tokens
+    source: SourceText
     """The input: position p is `source.text[slice(*source.spans[p])]`."""
 
     @property

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from pkm_explore.cli import building, inspecting, serving, teaching
+from pkm_explore.cli import building, classroom, inspecting, serving
 from pkm_explore.errors import UserError
 
 commands = typer.Typer(
@@ -17,8 +17,8 @@ commands = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 commands.command()(serving.app)
-commands.command()(teaching.course)
-commands.command()(teaching.grade)
+commands.command()(classroom.course)
+commands.command()(classroom.grade)
 commands.command()(inspecting.trace)
 commands.command("eval")(inspecting.evaluate)
 commands.command()(building.train)

@@ -14,7 +14,7 @@ from typer import Argument, Exit, Option
 from pkm_explore.cli.inspecting import figure_table
 from pkm_explore.cli.options import FILES_HELP, Device, Field, Files
 from pkm_explore.errors import UserError
-from pkm_explore.training.reading import read_dataset, read_documents
+from pkm_explore.text.reading import read_dataset, read_documents
 
 if TYPE_CHECKING:
     from pkm_explore.analysis.evaluation import Evaluation
@@ -24,7 +24,7 @@ Out = Annotated[Path, Option(help="The model folder to make. One that exists is 
 Dataset = Annotated[str | None, Option(help="A Hugging Face data set, as NAME or NAME:CONFIG, in place of files.")]
 Valid = Annotated[Path | None, Option(help="Text for the model card's figures. By default 2% is held out.")]
 Resume = Annotated[bool, Option("--resume", help="Go on from the last checkpoint in --out.")]
-Tokens = Annotated[int | None, Option(min=1, help="Train on this many tokens, not the preset's number.")]
+TokenBudget = Annotated[int | None, Option(min=1, help="Train on this many tokens, not the preset's number.")]
 Seed = Annotated[int, Option(min=0)]
 Index = Annotated[bool, Option(help="End by building a slot index from the training text.")]
 Int8 = Annotated[bool, Option("--int8", help="Store the values in a quarter of the space.")]
@@ -38,7 +38,7 @@ def train(
     dataset: Dataset = None,
     field: Field = None,
     valid: Valid = None,
-    tokens: Tokens = None,
+    tokens: TokenBudget = None,
     memory_layers: Annotated[str | None, Option(help="Layers with a memory, from 0, such as 3,6; or none.")] = None,
     attention: Annotated[str, Option(help="standard, optimised, efficient, super or block_diagonal.")] = "standard",
     seed: Seed = 0,
@@ -70,7 +70,7 @@ def graft(
     dataset: Dataset = None,
     field: Field = None,
     valid: Valid = None,
-    tokens: Tokens = None,
+    tokens: TokenBudget = None,
     seed: Seed = 0,
     index: Index = True,
     int8: Int8 = False,

@@ -28,7 +28,7 @@ def trace(
     device: Device = "auto",
 ) -> None:
     """Show which slots each token of a text reads."""
-    from pkm_explore.training.reading import read_text
+    from pkm_explore.text.reading import read_text
 
     if (file is None) == (text is None):
         raise UserError("Give either a file or --text")
@@ -57,11 +57,11 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Measure a model's loss on a text, with its memory and without, and how evenly it uses its slots."""
-    from pkm_explore.training.reading import read_documents
+    from pkm_explore.text.reading import read_documents
 
     documents = read_documents(files, field)
     from pkm_explore.analysis import evaluation
-    from pkm_explore.training.progress import progress_bar
+    from pkm_explore.progress import progress_bar
 
     opened = _open(model, device)
     with progress_bar("Evaluating", "token") as bar:

@@ -18,10 +18,10 @@ from pkm_explore.api import Model, load
 from pkm_explore.errors import UserError
 from pkm_explore.launch import serve
 from pkm_explore.memory import reference_path
+from pkm_explore.text.reading import read_documents
 from pkm_explore.training import runs
 from pkm_explore.training.corpus import CHARACTERS_PER_TOKEN, FEWEST_CHARACTERS, first_characters
 from pkm_explore.training.presets import TRAIN_PRESETS, TrainRecipe
-from pkm_explore.training.reading import read_documents
 from pkm_explore.views.picture import escape
 
 MODELS = Path("my-models")

@@ -57,7 +57,7 @@ class Part(NamedTuple):
     """For each of its vectors, whether the input is multiplied by it. A vector is as wide as the input."""
 
 
-class Cost(NamedTuple):
+class BlockCost(NamedTuple):
     stored: int
     """Numbers, without biases and gains."""
     multiplications: int
@@ -84,9 +84,9 @@ def parts_of(block: nn.Module, x: Tensor) -> list[Part]:
     return [all_of(block.keys.weight), all_of(block.values.weight)._replace(role="reading")]
 
 
-def cost_of(block: nn.Module, width: int) -> Cost:
+def cost_of(block: nn.Module, width: int) -> BlockCost:
     parts = parts_of(block, torch.ones(width))
     touched = [int(part.touched.sum()) for part in parts]
     if isinstance(block, ProductKeyMemory):  # a slot that two heads choose is read twice
         touched[-1] = block.config.heads * block.config.k
-    return Cost(width * sum(len(part.touched) for part in parts), width * sum(touched))
+    return BlockCost(width * sum(len(part.touched) for part in parts), width * sum(touched))

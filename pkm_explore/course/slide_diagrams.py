@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pkm_explore.attention.windows import plan_windows
+from pkm_explore.attention.long_text import plan_windows
 from pkm_explore.memory.layer import continuous_softmax
 from pkm_explore.memory.search import pairs_that_can_win, product_topk
 from pkm_explore.views.canvas import BLUE, GREEN, GREY, INK, ORANGE, PINK, Canvas

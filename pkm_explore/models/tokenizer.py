@@ -17,6 +17,9 @@ class Tokens(NamedTuple):
     pieces: list[str]
     """They join to the text. Where a character spans several tokens, the first carries it and the rest are empty."""
 
+    def first(self, count: int) -> "Tokens":
+        return Tokens(self.ids[:count], self.pieces[:count])
+
 
 class Tokenizer:
     def __init__(self, definition: str) -> None:

@@ -17,7 +17,7 @@ from pkm_explore.errors import UserError
 from pkm_explore.models.files import pack, unpack, write_atomically
 from pkm_explore.models.folder import reading, trained_part
 from pkm_explore.models.language_model import LanguageModel
-from pkm_explore.training.progress import progress_bar
+from pkm_explore.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 

@@ -22,13 +22,13 @@ from pkm_explore.models.graft import Graft, GraftConfig
 from pkm_explore.models.language_model import LanguageModel, pick_device
 from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import END_OF_TEXT, Tokenizer
+from pkm_explore.progress import progress_bar
 from pkm_explore.training.card import hardware, model_card
 from pkm_explore.training.corpus import MOST_HELD_OUT, Corpus, TokenFile, first_characters
 from pkm_explore.training.grafting import Grafting
 from pkm_explore.training.loop import Job, run_steps
 from pkm_explore.training.presets import GraftRecipe, TrainRecipe
 from pkm_explore.training.pretraining import Pretraining
-from pkm_explore.training.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 

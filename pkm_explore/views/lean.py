@@ -8,7 +8,7 @@ from torch import nn
 
 from pkm_explore.attention import KINDS, LeanAttention
 from pkm_explore.attention.lean import BlockDiagonal
-from pkm_explore.attention.lean_cost import Cost, attention_cost, break_even
+from pkm_explore.attention.lean_cost import AttentionCost, attention_cost, break_even
 from pkm_explore.errors import UserError
 
 WIDTHS = [32, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
@@ -67,7 +67,7 @@ def lean_picture(dim: int, heads: int, length: int) -> str:
         bars = [_bar(value, column) for value, column in zip(cost, zip(*costs, strict=True), strict=True)]
         cells = "".join(f"<td>{cell}</td>" for cell in matrices + bars)
         rows.append(f"<tr><th>{layer.kind}<small>{CHANGES[layer.kind]}</small></th>{cells}</tr>")
-    titles = "".join(f"<th>{title.capitalize()}</th>" for title in ["", *ROLES, *Cost._fields])
+    titles = "".join(f"<th>{title.capitalize()}</th>" for title in ["", *ROLES, *AttentionCost._fields])
     crossing = break_even(dim, heads)
     return (
         f'{STYLE}<div class="pkm-lean"><table><tr>{titles}</tr>{"".join(rows)}</table>'
@@ -122,7 +122,7 @@ def _chart(measure: int, dim: int, heads: int, length: int) -> str:
     def text(words: str, across: float, down: float, anchor: str = "middle") -> str:
         return f'<text x="{across:.1f}" y="{down + 4:.1f}" text-anchor="{anchor}">{words}</text>'
 
-    name = Cost._fields[measure].capitalize()
+    name = AttentionCost._fields[measure].capitalize()
     parts = [text(f"<tspan font-weight='600'>{name}, as a share of standard</tspan>", 0, 8, "start")]
     parts += [text(f"{share:.0%}", left - 6, y(share), "end") for share in (0, 0.5, 1, 1.5)]
     parts += [text(f"{at:,}", x(at), bottom + 12) for at in (16, 64, 256, 1024, 4096)]

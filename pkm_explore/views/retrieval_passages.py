@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pkm_explore.attention import Retrieval
-from pkm_explore.attention.windows import Tokens
+from pkm_explore.attention.long_text import SourceText
 
 REACH = 14  # tokens shown either side of a passage's strongest, unless its line ends sooner
 
@@ -39,7 +39,7 @@ def retrieved_shares(
     return dict(zip(distinct.tolist(), means.tolist(), strict=True))
 
 
-def passages(source: Tokens, shares: dict[int, float]) -> list[Passage]:
+def passages(source: SourceText, shares: dict[int, float]) -> list[Passage]:
     """Every retrieved position in exactly one passage, the passages with most attention first."""
     taken: set[int] = set()
     found = []
@@ -53,7 +53,7 @@ def passages(source: Tokens, shares: dict[int, float]) -> list[Passage]:
     return sorted(found, key=lambda passage: -passage.share)
 
 
-def _role(source: Tokens, position: int) -> str:
+def _role(source: SourceText, position: int) -> str:
     if position in source.body:
         return "text"
     if position >= source.body.stop:
@@ -61,7 +61,7 @@ def _role(source: Tokens, position: int) -> str:
     return "question" if source.spans[position][1] else "start marker"
 
 
-def _goes_on(source: Tokens, position: int, step: int) -> bool:
+def _goes_on(source: SourceText, position: int, step: int) -> bool:
     """Whether the token one `step` away is on the same line and has the same role."""
     first, second = sorted((position, position + step))
     if first < 0 or second >= len(source.spans) or _role(source, first) != _role(source, second):
@@ -69,7 +69,7 @@ def _goes_on(source: Tokens, position: int, step: int) -> bool:
     return "\n" not in source.text[source.spans[first][0] : source.spans[second][1]]
 
 
-def _extent(source: Tokens, centre: int, is_free: Callable[[int], bool]) -> range:
+def _extent(source: SourceText, centre: int, is_free: Callable[[int], bool]) -> range:
     def reach(step: int) -> int:
         position = centre
         while abs(position - centre) < REACH and _goes_on(source, position, step) and is_free(position + step):
@@ -79,7 +79,7 @@ def _extent(source: Tokens, centre: int, is_free: Callable[[int], bool]) -> rang
     return range(reach(-1), reach(1) + 1)
 
 
-def _pieces(source: Tokens, extent: range, shares: dict[int, float]) -> list[Piece]:
+def _pieces(source: SourceText, extent: range, shares: dict[int, float]) -> list[Piece]:
     """Cut from the text by offsets, since decoding tokens one by one garbles characters that span several."""
     pieces: list[Piece] = []
     cursor = source.spans[extent.start][0]

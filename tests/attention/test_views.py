@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pkm_explore.attention import Retrieval, Unlimiformer
-from pkm_explore.attention.windows import Tokens, tokenize
+from pkm_explore.attention.long_text import SourceText, tokenize
 from pkm_explore.errors import UserError
 from pkm_explore.views.lean import lean_picture, lean_view
 from pkm_explore.views.retrieval import retrieval_view
@@ -49,7 +49,7 @@ def test_a_passage_tells_where_it_was_cut_from_its_line(byte_tokenizer):
 
 
 def test_a_passage_keeps_an_accent_that_the_offsets_leave_out():
-    (passage,) = passages(Tokens("cafe\u0301", torch.zeros(1), [(0, 4)], range(1)), {0: 1.0})
+    (passage,) = passages(SourceText("cafe\u0301", torch.zeros(1), [(0, 4)], range(1)), {0: 1.0})
     assert passage.pieces == [("cafe\u0301", 1.0)]
 
 

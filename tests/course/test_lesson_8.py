@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pkm_explore.attention.gist import Gist
-from pkm_explore.attention.index import ExactIndex
+from pkm_explore.attention.state_search import ExactIndex
 from pkm_explore.course import check
 
 SLIPS = [

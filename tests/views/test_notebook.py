@@ -16,9 +16,9 @@ def notebook(jupyter_lab, tmp_path_factory):
         "from pkm_explore.views.retrieval import RetrievalView, lookup_view\nlookup_view()",
         f"""import torch
 from pkm_explore.attention import Retrieval
-from pkm_explore.attention.windows import Tokens
+from pkm_explore.attention.long_text import SourceText
 text, first = {MARKUP!r}, torch.zeros(1, 1, 1, 1, dtype=torch.long)
-source = Tokens(text, torch.zeros(1), [(0, len(text))], range(1))
+source = SourceText(text, torch.zeros(1), [(0, len(text))], range(1))
 RetrievalView(lambda k: Retrieval(text, [text], first, first + 1.0, source), k=1, window=8, start=text)""",
         "import pkm_explore as pkm\npkm.explore(pkm.load('tiny', 'cpu'), text + ' costs $5 in the United States')",
     ]

@@ -4,7 +4,7 @@ import plotly.graph_objects as go
 import torch
 from torch import Tensor
 
-from pkm_explore.attention.windows import plan_windows
+from pkm_explore.attention.long_text import plan_windows
 from pkm_explore.course.style import figure
 from pkm_explore.views.canvas import BLUE, GREY, ORANGE, Canvas
 from pkm_explore.views.lean import ROLES

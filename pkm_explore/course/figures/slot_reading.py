@@ -12,10 +12,10 @@ from pkm_explore.course.style import figure, plain, shades
 from pkm_explore.errors import UserError
 from pkm_explore.views.canvas import BLUE, GREY, ORANGE
 
-Tokens = Sequence[tuple[str, float]]
+ScoredTokens = Sequence[tuple[str, float]]
 
 
-def push_panels(lists: dict[str, Tokens]) -> go.Figure:
+def push_panels(lists: dict[str, ScoredTokens]) -> go.Figure:
     """Lists of (token, push) side by side, on one scale."""
     drawn = figure("What each vector promotes", x="push, against a typical slot's", panels=tuple(lists), height=360)
     for column, tokens in enumerate(lists.values(), start=1):
@@ -25,7 +25,7 @@ def push_panels(lists: dict[str, Tokens]) -> go.Figure:
     return drawn.update_xaxes(range=[0, 1.5 * longest]).update_layout(margin_t=80)
 
 
-def next_token_bars(title: str, tokens: Tokens) -> go.Figure:
+def next_token_bars(title: str, tokens: ScoredTokens) -> go.Figure:
     """(token, probability), on one fixed log scale, so that both small and large changes show."""
     axis = {"type": "log", "tickformat": ".3~%", "range": [-5, -0.5], "dtick": 1}
     drawn = figure(title, x="probability of coming next (log scale)", height=420, xaxis=axis)
@@ -90,7 +90,7 @@ def spill_figure(answer: str, overlaps: dict[str, float], chances: dict[str, Seq
     return drawn.update_layout(legend={"orientation": "h", "x": 1, "xanchor": "right", "y": -0.07}, margin_t=80)
 
 
-def _bars(tokens: Tokens, colours: list[str], written: str) -> go.Bar:
+def _bars(tokens: ScoredTokens, colours: list[str], written: str) -> go.Bar:
     return go.Bar(
         x=[size for _, size in tokens],
         y=list(range(len(tokens))),  # not the tokens themselves: two that read alike would share a bar
@@ -103,6 +103,6 @@ def _bars(tokens: Tokens, colours: list[str], written: str) -> go.Bar:
     )
 
 
-def _token_axis(tokens: Tokens) -> dict[str, object]:
+def _token_axis(tokens: ScoredTokens) -> dict[str, object]:
     names = [plain(token_list([token])) + " " for token, _ in tokens]
     return {"tickvals": list(range(len(tokens))), "ticktext": names, "range": [len(tokens) - 0.5, -0.5]}

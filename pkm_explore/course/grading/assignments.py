@@ -10,7 +10,7 @@ import torch
 
 from pkm_explore.course.checking import Exercise, all_exercises, exercises_in
 from pkm_explore.errors import UserError
-from pkm_explore.training.decoding import text_blocks
+from pkm_explore.text.decoding import text_blocks
 
 
 @cache

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from pkm_explore.errors import UserError
-from pkm_explore.training.decoding import text_blocks
+from pkm_explore.text.decoding import text_blocks
 
 WRONG_FORMS = (".html", ".pdf", ".py", ".zip")
 

@@ -23,7 +23,7 @@ class Answers(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TeachingReview:
     prompt: str
     continuation: str
     """What the model now writes after the prompt, for as many tokens as the answer has."""
@@ -38,9 +38,9 @@ class Lesson:
     ordinary_tokens: int
 
 
-def review_lesson(
+def review_teaching(
     slots: Slots, taught: LanguageModel, prompt: str, answer: str, keep: Sequence[str], check: Sequence[str], text: str
-) -> Lesson:
+) -> TeachingReview:
     """`slots` is of the model before. Ordinary text is drawn from its index, or without one is `text`."""
     models = before, after = slots.model, taught
     prompt_ids, answer_ids = before.tokenizer.encode([prompt, answer])
@@ -61,7 +61,7 @@ def review_lesson(
         starts = range(0, len(whole), len(whole) // PASSAGES + 1)
         text = "\n".join(whole[start : start + PASSAGE_CHARACTERS] for start in starts).replace(BREAK, "\n")
     ordinary = before.tokenizer.encode([text[: PASSAGES * PASSAGE_CHARACTERS] + "\n\n."])[0][:ORDINARY_TOKENS]
-    return Lesson(
+    return TeachingReview(
         prompt=prompt,
         continuation=continuation,
         learned=continuation == answer,

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pkm_explore.errors import UserError
-from pkm_explore.training.decoding import LONGEST_LINE, lines, text_blocks
-from pkm_explore.training.records import csv_texts, jsonl_texts, record_text
+from pkm_explore.text.decoding import LONGEST_LINE, lines, text_blocks
+from pkm_explore.text.records import csv_texts, jsonl_texts, record_text
 
 PLAIN = (".txt", ".md")
 KINDS = (*PLAIN, ".jsonl", ".csv")

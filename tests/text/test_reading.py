@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pkm_explore.errors import UserError
-from pkm_explore.training import decoding, reading
-from pkm_explore.training.reading import read_dataset, read_documents, read_upload
+from pkm_explore.text import decoding, reading
+from pkm_explore.text.reading import read_dataset, read_documents, read_upload
 
 DOCUMENTS = ["Zoë’s café, by the river", 'She said "tea"; it cost £3.', "Two\nlines"]
 PROSE = "\n\n".join(DOCUMENTS) + "\n"

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from pkm_explore.errors import UserError
-from pkm_explore.training.decoding import LONGEST_LINE
+from pkm_explore.text.decoding import LONGEST_LINE
 
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"

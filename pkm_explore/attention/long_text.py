@@ -25,7 +25,7 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tokens:
+class SourceText:
     text: str
     """The question, if there is one, then the document."""
     ids: Tensor
@@ -45,7 +45,7 @@ def check_text(name: str, text: str) -> None:
         raise UserError(f"The {name} is not valid Unicode at character {error.start:,}.") from None
 
 
-def tokenize(tokenizer: "PreTrainedTokenizerFast", text: str, question: str = "") -> Tokens:
+def tokenize(tokenizer: "PreTrainedTokenizerFast", text: str, question: str = "") -> SourceText:
     check_text("text", text)
     check_text("question", question)
     whole = f"{question} {text}" if question else text
@@ -58,7 +58,7 @@ def tokenize(tokenizer: "PreTrainedTokenizerFast", text: str, question: str = ""
     ]
     if not body or not text.strip():
         raise UserError("The text is empty: there is nothing to retrieve from.")
-    return Tokens(whole, torch.tensor(encoding["input_ids"]), spans, range(body[0], body[-1] + 1))
+    return SourceText(whole, torch.tensor(encoding["input_ids"]), spans, range(body[0], body[-1] + 1))
 
 
 def plan_windows(body: range, room: int) -> list[Window]:
@@ -72,7 +72,7 @@ def plan_windows(body: range, room: int) -> list[Window]:
 
 
 @torch.no_grad()
-def encode_windows(model: "PreTrainedModel", tokens: Tokens, window: int, progress: bool = True) -> Tensor:
+def encode_windows(model: "PreTrainedModel", tokens: SourceText, window: int, progress: bool = True) -> Tensor:
     """One float32 state for each token, (token, dim). The frame's states come from the first and last windows."""
     ids, body = tokens.ids.to(model.device), tokens.body
     before, after = ids[: body.start], ids[body.stop :]

@@ -3,9 +3,9 @@ import sys
 import pytest
 import torch
 
-from pkm_explore.attention import Unlimiformer, index
+from pkm_explore.attention import Unlimiformer, state_search
 from pkm_explore.attention.gist import Gist
-from pkm_explore.attention.index import ExactIndex, FaissIndex
+from pkm_explore.attention.state_search import ExactIndex, FaissIndex
 from pkm_explore.errors import UserError
 
 
@@ -26,7 +26,7 @@ def queries(device):
 
 
 def test_exact_search_in_parts_equals_a_sort(states, queries, monkeypatch):
-    monkeypatch.setattr(index, "SCORES_AT_ONCE", 7 * len(states))
+    monkeypatch.setattr(state_search, "SCORES_AT_ONCE", 7 * len(states))
     scores = queries @ states.T
     assert torch.equal(ExactIndex(states).search(queries, 5).positions, scores.argsort(descending=True)[:, :5])
     torch.testing.assert_close(ExactIndex(states).log_total(queries), scores.double().exp().sum(-1).log().float())

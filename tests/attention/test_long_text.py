@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pkm_explore.attention import Unlimiformer, windows
-from pkm_explore.attention.windows import plan_windows
+from pkm_explore.attention import Unlimiformer, long_text
+from pkm_explore.attention.long_text import plan_windows
 
 
 @given(st.integers(0, 9), st.integers(1, 400), st.integers(4, 70))
@@ -26,7 +26,7 @@ def test_windows_keep_each_token_once_with_a_quarter_window_of_context(first, le
 def test_a_hand_worked_case_with_the_question_before_every_window(
     model, byte_tokenizer, monkeypatch, question, tokens_per_batch
 ):
-    monkeypatch.setattr(windows, "TOKENS_PER_BATCH", tokens_per_batch)
+    monkeypatch.setattr(long_text, "TOKENS_PER_BATCH", tokens_per_batch)
 
     def encoded(window):
         ids = torch.tensor([byte_tokenizer.encode(question + window)], device=model.device)

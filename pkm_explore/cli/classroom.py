@@ -19,7 +19,7 @@ def course(
 ) -> None:
     """Copy the lessons to a folder and open them in JupyterLab."""
     from pkm_explore.course.handout import START, hand_out
-    from pkm_explore.course.lab import open_lab
+    from pkm_explore.course.jupyter_launcher import open_lab
 
     folder = folder.expanduser()
     handout = hand_out(folder, kit)

@@ -1,0 +1,263 @@
+"""The model that users hold."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, overload
+
+import torch
+from torch import Tensor, nn
+
+from pkm_explore.analysis import interventions, prediction
+from pkm_explore.analysis.evaluation import Evaluation, evaluate
+from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.indexing import build_indexes
+from pkm_explore.analysis.slots import SlotReport, Slots
+from pkm_explore.analysis.snapshots import Snapshots, load_snapshots
+from pkm_explore.analysis.trace import Trace, lookup_steps, trace_tokens
+from pkm_explore.analysis.windows import batched, memory_calls, windows_of
+from pkm_explore.editing import teaching
+from pkm_explore.errors import UserError
+from pkm_explore.memory import LookupSteps, MemoryConfig, ProductKeyMemory
+from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes
+from pkm_explore.models.files import write_atomically
+from pkm_explore.models.folder import CARD
+from pkm_explore.models.graft import Graft
+from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.models.tokenizer import Tokenizer, Tokens
+
+Text = str | Tokens
+"""A text, or what `model.tokenizer.split` made of one, which spares splitting a long text again."""
+NextTokens = list[tuple[str, float]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A trained model with its slot index. It never changes: an edit returns a new one that shares its weights.
+
+    Wherever there is a `layer` argument, it picks one of several memories, by default the first.
+    """
+
+    name: str
+    core: LanguageModel
+    indexes: dict[int, SlotIndex] = field(default_factory=dict)
+    folder: Path | None = None
+
+    def __repr__(self) -> str:
+        memories = [f"{memory.config.sub_keys}² slots in layer {layer}" for layer, memory in self.core.memories.items()]
+        return f"<Model {self.name}: {'; '.join([*memories, *self.edits]) or 'no memory'}>"
+
+    @property
+    def layers(self) -> list[int]:
+        return list(self.core.memories)
+
+    @property
+    def edits(self) -> tuple[str, ...]:
+        """What has been changed, in words."""
+        return self.core.edits.history
+
+    @property
+    def notice(self) -> str | None:
+        """For a graft, the sentence to show beside it."""
+        return self.core.network.config.notice if isinstance(self.core.network, Graft) else None
+
+    @property
+    def card(self) -> str | None:
+        if self.folder is None or not (self.folder / CARD).exists():
+            return None
+        return (self.folder / CARD).read_text(encoding="utf-8", errors="replace")
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.core.tokenizer
+
+    @property
+    def network(self) -> nn.Module:
+        """The PyTorch module. It knows nothing of edits, and must not be changed: copy it first."""
+        return self.core.network
+
+    @property
+    def device(self) -> torch.device:
+        return self.core.device
+
+    @property
+    def context(self) -> int:
+        """Most tokens that the network is given at once."""
+        return self.core.context
+
+    @property
+    def start_token(self) -> int | None:
+        """Put before every text, so that the first token has a prediction too."""
+        return self.core.start_token
+
+    @property
+    def unembedding(self) -> Tensor | None:
+        """(vocabulary, width), or None if it is not known."""
+        return self.core.unembedding
+
+    @property
+    def final_norm(self) -> nn.Module | None:
+        return self.core.final_norm
+
+    def memory(self, layer: int | None = None) -> ProductKeyMemory:
+        return self.core.memories[self.core.layer(layer)]
+
+    def config(self, layer: int | None = None) -> MemoryConfig:
+        return self.memory(layer).config
+
+    def values(self, slots: Iterable[int] | None = None, layer: int | None = None) -> Tensor:
+        """Rows of the value table with the edits, by default all of them: (slot, value_dim)."""
+        rows = range(self.config(layer).slots) if slots is None else self._slot_numbers(slots, layer)
+        return self.core.values(self.core.layer(layer), torch.tensor(rows, dtype=torch.long))
+
+    def memory_inputs(self, text: Text, layer: int | None = None) -> Tensor:
+        """What the memory is given for each token: (token, dim)."""
+        layer, inputs = self.core.layer(layer), [torch.zeros(0, self.config(layer).dim, device=self.device)]
+        for batch in batched(self.core, windows_of(self.core, self._ids(text))):
+            inputs.append(memory_calls(self.core, batch.ids, [layer])[layer].input[batch.served.flatten()])
+        return torch.cat(inputs)
+
+    @overload
+    def trace(self, text: Text, layer: int | None = None, start: int = 0, stop: int | None = None) -> Trace: ...
+    @overload
+    def trace(
+        self, text: list[str], layer: int | None = None, start: int = 0, stop: int | None = None
+    ) -> list[Trace]: ...
+    def trace(self, text: Any, layer: int | None = None, start: int = 0, stop: int | None = None) -> Any:
+        """The slots that tokens `start` to `stop` read, and their weights. A list of texts gives a list."""
+        if isinstance(text, list):
+            return [self.trace(each, layer, start, stop) for each in text]
+        tokens = text if isinstance(text, Tokens) else self.tokenizer.split(text)
+        return trace_tokens(self.core, tokens, self.core.layer(layer), start, stop)
+
+    def lookup(self, text: Text, token: int = -1, head: int = 0, layer: int | None = None) -> LookupSteps:
+        """Every step by which one head finds its slots for one token."""
+        ids = self._ids(text)
+        if not -len(ids) <= token < len(ids):
+            raise UserError(f"There is no token {token}: the text has {len(ids)}")
+        return lookup_steps(self.core, ids[: token % len(ids) + 1], self.core.layer(layer), head)
+
+    def log_probabilities(self, text: Text) -> Tensor:
+        """Of the token after the text: (vocabulary,)."""
+        return prediction.next_log_probabilities(self.core, self._ids(text))
+
+    def top_tokens(self, scores: Tensor, top: int = 10) -> NextTokens:
+        """The tokens with the highest of `scores` (vocabulary,), as (text, score)."""
+        return prediction.top_tokens(self.core, scores, top)
+
+    @overload
+    def predict(self, text: Text, top: int = 10) -> NextTokens: ...
+    @overload
+    def predict(self, text: list[str], top: int = 10) -> list[NextTokens]: ...
+    def predict(self, text: Any, top: int = 10) -> Any:
+        """The likeliest next tokens, as (text, probability). A list of texts gives a list."""
+        if isinstance(text, list):
+            return [self.predict(each, top) for each in text]
+        return self.top_tokens(self.log_probabilities(text).exp(), top)
+
+    def contrast(self, baseline: "Model", text: Text, top: int = 6) -> list[prediction.Contrast]:
+        """The likeliest next tokens, each with its probability under this model and under `baseline`."""
+        return prediction.contrasts(self.core, self.log_probabilities(text), baseline.log_probabilities(text), top)
+
+    def generate(self, text: Text, tokens: int = 20, temperature: float = 0.7, seed: int = 0) -> str:
+        """A continuation of the text. At temperature 0, always the likeliest token."""
+        return prediction.generate(self.core, self._ids(text), tokens, temperature, seed)
+
+    @overload
+    def loss(self, text: Text) -> float: ...
+    @overload
+    def loss(self, text: list[str]) -> list[float]: ...
+    def loss(self, text: Any) -> Any:
+        """Mean nats a token. A list of texts gives a list."""
+        if isinstance(text, list):
+            return [self.loss(each) for each in text]
+        return prediction.mean_loss(self.core, self._ids(text))
+
+    def token_losses(self, text: Text) -> Tensor:
+        """The loss of each token: (token,). A first token that nothing predicts gets NaN."""
+        return prediction.token_losses(self.core, self._ids(text))
+
+    def memory_help(self, text: Text, layer: int | None = None, start: int = 0, stop: int | None = None) -> Tensor:
+        """For tokens `start` to `stop`, by how many nats the memory raises the log-probability of the next token."""
+        ids = self._ids(text)
+        return prediction.memory_help(self.core, self.core.layer(layer), ids, start, len(ids) if stop is None else stop)
+
+    def slot_effects(
+        self, text: Text, target: int, slots: Iterable[int], layer: int | None = None
+    ) -> list[interventions.SlotEffect]:
+        """How much the token `target` owes to each of these slots, as the text's last token reads them."""
+        rows = self._slot_numbers(slots, layer)
+        return interventions.slot_effects(self.core, self.core.layer(layer), self._ids(text), target, rows)
+
+    def evaluate(self, texts: str | Iterable[str]) -> Evaluation:
+        return evaluate(self.core, [texts] if isinstance(texts, str) else texts)
+
+    def slot(self, slot: int, layer: int | None = None) -> SlotReport:
+        """What a slot fires on and promotes."""
+        return self.slots(layer).report(_slot_number(slot))
+
+    def slots(self, layer: int | None = None) -> Slots:
+        """Ways to label, search and relate the slots of a memory."""
+        layer = self.core.layer(layer)
+        return Slots(self.core, layer, self.indexes.get(layer))
+
+    def snapshots(self, layer: int | None = None) -> Snapshots | None:
+        return None if self.folder is None else load_snapshots(self.folder, self.core.layer(layer))
+
+    def index(self, texts: str | Iterable[str], source: str = "the text it was given") -> "Model":
+        """This model with a new slot index, built from some documents."""
+        indexes = build_indexes(self.core, [texts] if isinstance(texts, str) else texts, source)
+        sample = self._ids(next(iter(indexes.values())).text[:100_000].replace("\0", "\n"))
+        return replace(self, core=prediction.with_mean_outputs(self.core, [sample]), indexes=indexes)
+
+    def silence(self, slots: Iterable[int], layer: int | None = None) -> "Model":
+        """A model in which these slots' values are zero."""
+        return self.boost(slots, 0, layer)
+
+    def boost(self, slots: Iterable[int], factor: float, layer: int | None = None) -> "Model":
+        """A model in which these slots' values are multiplied by `factor`."""
+        rows = self._slot_numbers(slots, layer)
+        return replace(self, core=interventions.scale_slots(self.core, self.core.layer(layer), rows, factor))
+
+    def add_to_values(self, slots: Iterable[int], changes: Tensor, layer: int | None = None) -> "Model":
+        """A model in which `changes` (slot, value_dim) is added to these slots' values."""
+        rows = self._slot_numbers(slots, layer)
+        return replace(self, core=interventions.add_to_slots(self.core, self.core.layer(layer), rows, changes))
+
+    def teach(self, prompt: str, answer: str, keep: Sequence[str] = (), layer: int | None = None) -> "Model":
+        """A model that continues `prompt` with `answer`, while the prompts in `keep` predict what they did.
+
+        The answer is taken as typed, so a new word needs its space: " Rome". At most 16 rows change for each token.
+        """
+        layer = self.core.layer(layer)
+        return replace(self, core=teaching.teach(self.core, layer, self.indexes.get(layer), prompt, answer, keep))
+
+    def edits_as_bytes(self) -> bytes:
+        """What `save_edits` writes."""
+        return edits_to_bytes(self.core)
+
+    def save_edits(self, path: str | Path) -> None:
+        if not Path(path).parent.is_dir():
+            raise UserError(f"There is no folder {Path(path).parent}")
+        write_atomically(Path(path), self.edits_as_bytes())
+
+    def load_edits(self, source: str | Path | bytes) -> "Model":
+        """This model with the edits of a file, or of a file's bytes, in place of its own."""
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        return replace(self, core=replace(self.core, edits=edits_from_bytes(self.core, content)))
+
+    def _ids(self, text: Text) -> list[int]:
+        return text.ids if isinstance(text, Tokens) else self.tokenizer.encode([text])[0]
+
+    def _slot_numbers(self, slots: Iterable[int], layer: int | None) -> list[int]:
+        numbers = [_slot_number(slot) for slot in (slots if isinstance(slots, Iterable) else [slots])]
+        self.core.check_slots(numbers, self.core.layer(layer))
+        return numbers
+
+
+def _slot_number(slot: Any) -> int:
+    try:
+        return operator.index(slot)
+    except TypeError:
+        raise UserError(f"A slot is a whole number, not {slot!r}") from None

@@ -1,0 +1,37 @@
+"""`load` and `wrap`: the two ways to get a model."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from pkm_explore.analysis.index import load_indexes
+from pkm_explore.api.model import Model
+from pkm_explore.models.folder import find_folder, load_model
+from pkm_explore.models.language_model import pick_device
+from pkm_explore.models.wrapping import wrap_module
+
+
+def load(model: str | Path = "tiny", device: str = "auto") -> Model:
+    """Open "tiny", "distilgpt2" (its base model is downloaded on first use) or a model folder."""
+    folder = find_folder(model)
+    core = load_model(folder, pick_device(device))
+    return Model(folder.resolve().name, core, load_indexes(core, folder), folder)
+
+
+def wrap(
+    module: nn.Module,
+    tokenizer: Any,
+    *,
+    context: int = 128,
+    start_token: int | None = None,
+    unembedding: Tensor | None = None,
+    name: str = "mine",
+) -> Model:
+    """Look inside a copy of your own causal model, which holds `ProductKeyMemory` layers (numbered 0, 1, ... here).
+
+    `module(ids)` must give logits (batch, length, vocabulary), or something with `.logits`. `tokenizer` comes from
+    `tokenizers` or `transformers`. The module is never given more than `context` tokens at once, and `start_token`
+    is put before every text. `unembedding` (vocabulary, width) is looked for in the module unless it is given.
+    """
+    return Model(name, wrap_module(module, tokenizer, context, start_token, unembedding))

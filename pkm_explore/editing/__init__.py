@@ -1,0 +1,1 @@
+"""Write facts into a memory: one at a time, or a table of them."""

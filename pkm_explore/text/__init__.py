@@ -1,0 +1,1 @@
+"""Read the text and the tables in users' files."""
