@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import pkm_explore as pkm
+from pkm_explore.errors import UserError
+from pkm_explore.text.reading import read_documents
 
 
 def test_trace_as_json_is_the_librarys_trace(command, tiny, awkward):
@@ -93,3 +95,11 @@ def test_train_takes_a_local_data_set_and_ends_ready_to_browse(command, document
     model = pkm.load(tmp_path / "model")
     assert "fox" in model.slots().index.text
     assert "--attention super" in model.card and str(tmp_path) not in model.card
+
+
+def test_the_command_line_adds_the_option_that_the_library_leaves_out(command, tmp_path):
+    (tmp_path / "a.csv").write_text("id,body\n1,Words\n")
+    with pytest.raises(UserError) as refusal:
+        list(read_documents([tmp_path / "a.csv"]))
+    assert "--" not in str(refusal.value).removeprefix(str(tmp_path))
+    assert command("trace", tmp_path / "a.csv").error == f"Error: {refusal.value} (use --field)"

@@ -39,6 +39,7 @@ def main() -> None:
     try:
         commands(arguments, prog_name="pkm-explore")
     except UserError as error:
-        sys.exit(f"Error: {error}")
+        flags = {setting: "--" + setting.replace("_", "-") for setting in error.settings}
+        sys.exit(f"Error: {error.pointing_to(flags)}")
     except OSError as error:
         sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")

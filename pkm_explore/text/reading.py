@@ -73,6 +73,8 @@ def read_dataset(name: str, field: str | None = None, config: str | None = None,
             for number, row in enumerate(rows, start=1):
                 if (text := record_text(row, field or "text", f"row {number}")).strip():
                     yield text
+        except UserError as error:
+            raise error.within(label) from error
         except Exception as error:
             raise UserError(f"{label}: {_one_line(error)}") from error
 
@@ -132,7 +134,7 @@ def _read(name: str, stream: BinaryIO, field: str | None, unpacked_limit: int | 
             texts = jsonl_texts if kind == ".jsonl" else csv_texts
             yield from filter(str.strip, texts(lines(blocks), field or "text"))
     except UserError as error:
-        raise UserError(f"{name}: {error}") from error
+        raise error.within(name) from error
 
 
 def _pieces(blocks: Iterable[str]) -> Iterator[str]:

@@ -28,7 +28,9 @@ def record_text(record: Mapping[str, object], field: str, where: str) -> str:
     if text is None:
         return ""
     if not isinstance(text, str):
-        raise UserError(f"{where} has {text!r:.40} in {field!r}, which is not text: choose another field with --field")
+        raise UserError(
+            f"{where} has {text!r:.40} in {field!r}, which is not text: choose another field", settings=["field"]
+        )
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -105,7 +107,9 @@ def _position(names: list[str], field: str, where: str) -> int:
     ]
     if not found:
         listed = ", ".join(f"{name!r:.40}" for name in names[:30] if name) or "none"
-        raise UserError(f"{where} has no field {field!r} (it has {listed}): name the one with the text with --field")
+        raise UserError(
+            f"{where} has no field {field!r} (it has {listed}): name the one with the text", settings=["field"]
+        )
     if len(found) > 1:
         raise UserError(f"{where} has {len(found)} fields called {field!r}: rename all but one")
     return found[0]

@@ -130,7 +130,7 @@ def test_rows_without_text_are_left_out(read):
 def test_named_field(read, name, write):
     content = write(["text", "more"], field="body")
     assert read(name, content, "body") == ["text", "more"]
-    with pytest.raises(UserError, match=r"no field 'text' \(it has 'id', 'body'\).*--field"):
+    with pytest.raises(UserError, match=r"no field 'text' \(it has 'id', 'body'\)"):
         read(name, content)
 
 
