@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.memory.kernels import kernels_for
+from pkm_explore.memory.kernels import kernels_for, reading_work
 
 
 class Read(NamedTuple):
@@ -59,7 +59,7 @@ def row_gradient(table: Tensor, reads: list[Read]) -> RowGradient:
     if len(reads) > 1:
         size = max(read.slots.shape[1] for read in reads)
         read = Read(*map(torch.cat, zip(*(_padded(read, size) for read in reads), strict=True)))
-    kernels = kernels_for(table, read.gradient)
+    kernels = kernels_for(reading_work(read.slots, table.shape[1]), table, read.gradient)
     if kernels is None or not table.is_contiguous():
         return RowGradient(read)
     return kernels.RowGradient(Read(*(part.contiguous() for part in read)))

@@ -31,9 +31,14 @@ READS = [(1, 1, 1, 1), (50, 7, 9, 19), (21, 40, 3000, 128), (9, 64, 100, 777), (
 both_paths = pytest.mark.parametrize("path", [nullcontext, reference_path], ids=["kernels", "reference"])
 
 
+@pytest.fixture(autouse=True)
+def kernels_for_any_work(monkeypatch):
+    monkeypatch.setattr("pkm_explore.memory.kernels.SMALLEST_WORK", 1)
+
+
 @pytest.fixture
 def kernels(device):
-    return kernels_for(torch.ones(1, device=device)) or pytest.skip("only the CPU has kernels")
+    return kernels_for(1, torch.ones(1, device=device)) or pytest.skip("only the CPU has kernels")
 
 
 @pytest.fixture
@@ -80,7 +85,7 @@ def test_the_cpu_search_is_exact_for_any_size_and_any_finite_scores(data, tokens
     edges = torch.tensor(data.draw(st.lists(st.floats(-(2.0**120), 2.0**120, width=32), min_size=1, max_size=8)))
     pool = torch.cat([edges, edges.nextafter(torch.zeros(())), torch.randn(8)])  # with neighbours one bit apart
     keys, queries = pool[torch.randint(len(pool), (1, 2, n, 1))], torch.randint(-2, 3, (tokens, 1, 2)).float()
-    scores, slots = kernels_for(queries).search(queries, keys, k)
+    scores, slots = kernels_for(1, queries).search(queries, keys, k)
     a, b = half_scores(queries, keys)
     assert_distinct_and_inside(slots, n)
     assert torch.equal(scores, flat_topk(a, b, k).scores)
@@ -319,22 +324,28 @@ def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
 def test_kernels_are_the_default_and_the_switch_holds_for_one_thread():
     x = torch.ones(1)
     with reference_path(), ThreadPoolExecutor(1) as pool:
-        assert kernels_for(x) is None
-        assert pool.submit(kernels_for, x).result().__name__.endswith("cpu")
-    assert kernels_for(x) is not None
-    assert kernels_for(x.double()) is None
+        assert kernels_for(1, x) is None
+        assert pool.submit(kernels_for, 1, x).result().__name__.endswith("cpu")
+    assert kernels_for(1, x) is not None
+    assert kernels_for(1, x.double()) is None
 
 
-def test_the_reference_path_loads_no_compiler():
+def test_only_large_work_outside_the_reference_path_loads_the_compiler():
     script = """
 import sys, torch
-from pkm_explore.memory import ProductKeyMemory, reference_path
-layer = ProductKeyMemory(8, 8, 2, 4, 8)
+from pkm_explore.memory import ProductKeyMemory, make_optimizer, reference_path
+layer = ProductKeyMemory(64, 32, 2, 8, 32)
+optimizer = make_optimizer(layer, max_grad_norm=1)
+layer(torch.randn(1024, 64)).sum().backward()
+optimizer.step()
 with reference_path():
-    layer(torch.randn(5, 8)).sum().backward()
-print(*[name for name in sys.modules if name == "numba" or name.endswith(".kernels.cpu")])
+    layer(torch.randn(4096, 64)).sum().backward()
+print("numba" in sys.modules)
+layer(torch.randn(4096, 64))
+print("numba" in sys.modules)
 """
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.split() == []
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, text=True).stdout
+    assert loaded.split() == ["False", "True"]
 
 
 def test_torch_func_sees_through_the_layer():

@@ -13,6 +13,10 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+# In multiply-adds. PyTorch takes a few milliseconds over less than this, and a kernel takes seconds to compile.
+# Only the call's own size counts, so that a result never depends on what the program did before.
+SMALLEST_WORK = 20_000_000
+
 _use_reference: ContextVar[bool] = ContextVar("use_reference", default=False)
 
 
@@ -26,15 +30,25 @@ def reference_path() -> Iterator[None]:
         _use_reference.reset(token)
 
 
-def kernels_for(first: Tensor, *others: Tensor) -> ModuleType | None:
-    """The kernels that serve these tensors, or None for the reference path."""
+def search_work(queries: Tensor, keys: Tensor) -> int:
+    """Choosing the best scores costs about as much again as making them."""
+    return 2 * queries.numel() * keys.shape[2]
+
+
+def reading_work(slots: Tensor, width: int) -> int:
+    """Fetching a number from a random row costs about as much as eight multiply-adds."""
+    return 8 * slots.numel() * width
+
+
+def kernels_for(work: int, *tensors: Tensor) -> ModuleType | None:
+    """The kernels that serve this much work on these tensors, or None for the reference path."""
     # Compilers, tracers, torch.func and modes such as the FLOP counter have to see PyTorch's own operations.
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return None
     if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
         return None
-    if _use_reference.get() or first.numel() == 0 or sys.platform == "darwin":  # not yet tried on macOS
+    if _use_reference.get() or work < SMALLEST_WORK or sys.platform == "darwin":  # not yet tried on macOS
         return None
-    if any(not part.is_cpu or (part.is_floating_point() and part.dtype != torch.float32) for part in (first, *others)):
+    if any(not part.is_cpu or (part.is_floating_point() and part.dtype != torch.float32) for part in tensors):
         return None
     return import_module(f"{__name__}.cpu")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pkm_explore.memory.kernels import kernels_for
+from pkm_explore.memory.kernels import kernels_for, reading_work, search_work
 from pkm_explore.memory.rows import Read
 from pkm_explore.memory.search import TopK
 
@@ -17,7 +17,7 @@ MAX_K = 256
 
 def fast_search(queries: Tensor, keys: Tensor, k: int) -> TopK | None:
     """Queries (token, head, key_dim) against keys (head, 2, n, key_dim / 2), or None if no kernel serves them."""
-    kernels = kernels_for(queries, keys)
+    kernels = kernels_for(search_work(queries, keys), queries, keys)
     if kernels is None or keys.shape[2] > MAX_SUB_KEYS or k > MAX_K:
         return None
     if queries.shape[1:] != (len(keys), 2 * keys.shape[3]):
@@ -32,7 +32,7 @@ def fast_search(queries: Tensor, keys: Tensor, k: int) -> TopK | None:
 
 def fast_weighted_sum(table: Tensor, slots: Tensor, weights: Tensor) -> Tensor | None:
     """Weighted sums of a table's rows, (bag, read) twice -> (bag, width), or None if no kernel serves them."""
-    kernels = kernels_for(weights, table, slots)
+    kernels = kernels_for(reading_work(slots, table.shape[1]), weights, table, slots)
     if kernels is None or not table.is_contiguous():
         return None
     if slots.dtype != torch.long or slots.ndim != 2 or slots.shape != weights.shape:

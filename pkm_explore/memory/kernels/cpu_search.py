@@ -11,6 +11,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from pkm_explore.memory.kernels import search_work
 from pkm_explore.memory.kernels.networks import selection_network
 from pkm_explore.memory.kernels.simd import (
     LANES,
@@ -34,11 +35,11 @@ from pkm_explore.memory.kernels.threads import in_parallel
 
 
 def search(queries: Tensor, keys: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    tokens, heads, key_dim = queries.shape
+    tokens, heads, _ = queries.shape
     n = keys.shape[2]
     scores, slots = queries.new_empty((tokens, heads, k)), queries.new_empty((tokens, heads, k), dtype=torch.long)
     arrays = (part.detach().numpy() for part in (queries, keys, scores, slots))
-    in_parallel(_search, -(-tokens * heads // LANES), 2 * tokens * heads * n * key_dim, *arrays, *_plan(n, k))
+    in_parallel(_search, -(-tokens * heads // LANES), search_work(queries, keys), *arrays, *_plan(n, k))
     return scores, slots
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 from torch import Tensor
 
+from pkm_explore.memory.kernels import reading_work
 from pkm_explore.memory.kernels.simd import (
     LANES,
     Vector,
@@ -51,7 +52,7 @@ def _read(summing: bool, table: Tensor, slots: Tensor, by_read: Tensor, by_bag: 
     arrays = [part.detach().numpy() for part in (table, slots, by_read, by_bag)]
     if arrays[1].view(np.uint64).max() >= len(table):  # unsigned, a negative slot is a huge one
         raise IndexError(f"a slot is out of range for a table of {len(table)} rows")
-    in_parallel(_read_bags, len(slots), 8 * slots.numel() * table.shape[1], summing, *arrays)
+    in_parallel(_read_bags, len(slots), reading_work(slots, table.shape[1]), summing, *arrays)
 
 
 class RowGradient:
@@ -83,7 +84,7 @@ class RowGradient:
         _, weights, gradient = self.read
         unused = (gradient.new_empty(0),) * 2
         arrays = (part.detach().numpy() for part in (weights, gradient, target, *(state or unused)))
-        work = 8 * len(self.by_row) * gradient.shape[1]
+        work = reading_work(self.read.slots, gradient.shape[1])
         in_parallel(_for_each_row, len(self.by_row), work, job, self.by_row, *arrays, *settings)
 
 
