@@ -3,33 +3,52 @@
 import codecs
 import gzip
 import io
-import math
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import BinaryIO, cast
 
-import charset_normalizer
+import chardet
 
 from pkm_explore.errors import UserError
 
 BLOCK = 65_536
 LONGEST_LINE = 50_000_000
 
-# In order of preference. Given every code page to choose from, the library misreads short Windows-1252 files.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-GARBLED = 1.0  # nearly any bytes are valid Windows-1252, but Russian or Chinese read that way reach this chaos score
-NOT_TEXT = "this is a binary file, or text in an unusual encoding: save it as UTF-8"
+# What editors and spreadsheets really write. Offered every code page that ever was, chardet misreads short files.
+USUAL_ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5", "euc-jp", "koi8-r", "mac-roman", "iso8859-2"),
+]
+OTHER_FORMATS = {
+    b"%PDF-": "this is a PDF: export its text as a .txt file",
+    b"PK\x03\x04": "this is a zip archive or an Office file: unpack it, or save it as CSV or plain text",
+}
+ADVICE = "save the file as UTF-8, or name its encoding"
 
 
-def text_blocks(stream: BinaryIO) -> Iterator[str]:
-    """The stream's text, unzipped, with no byte-order mark and with every line end as "\\n"."""
+def check_encoding(encoding: str | None) -> None:
+    try:
+        "text".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        message = f"There is no encoding called {encoding!r:.40}: name one such as utf-8, cp1252 or shift_jis"
+        raise UserError(message, settings=["encoding"]) from None
+
+
+def text_blocks(
+    stream: BinaryIO, encoding: str | None = None, on_guess: Callable[[str], object] | None = None
+) -> Iterator[str]:
+    """The stream's text, unzipped, with no byte-order mark and with every line end as "\\n".
+
+    Without an `encoding` it is guessed. `on_guess` is given a sentence about any guess that is not Unicode.
+    """
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    for text in _decode(_byte_blocks(stream)):
+    for number, text in enumerate(_decode(_byte_blocks(stream), encoding, on_guess)):
         if "\0" in text:
-            raise UserError(NOT_TEXT)
-        yield newlines.decode(text)
+            raise UserError(f"this is a binary file, or text in another encoding: {ADVICE}", settings=["encoding"])
+        yield newlines.decode(text if number else text.removeprefix("\ufeff"))
     yield newlines.decode("", final=True)
 
 
@@ -48,6 +67,16 @@ def lines(blocks: Iterable[str]) -> Iterator[str]:
         yield unfinished.getvalue()
 
 
+def at_most(parts: Iterable[str], limit: int, advice: str = "use a smaller file") -> Iterator[str]:
+    """The same parts of a text, refused as soon as they come to more than `limit` characters."""
+    length = 0
+    for part in parts:
+        length += len(part)
+        if length > limit:
+            raise UserError(f"the file holds more than {limit:,} characters: {advice}")
+        yield part
+
+
 def _byte_blocks(stream: BinaryIO) -> Iterator[bytes]:
     # The content decides, because browsers unzip downloads and leave the name as it was.
     zipped = stream.read(2) == b"\x1f\x8b"
@@ -56,52 +85,38 @@ def _byte_blocks(stream: BinaryIO) -> Iterator[bytes]:
         stream = cast(BinaryIO, gzip.GzipFile(fileobj=stream))
     try:
         first = stream.read(BLOCK)
-        if first.startswith(b"%PDF-"):
-            raise UserError("this is a PDF: export its text as a .txt file")
+        for start, message in OTHER_FORMATS.items():
+            if first.startswith(start):
+                raise UserError(message)
         yield first
         yield from iter(partial(stream.read, BLOCK), b"")
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError("the gzip file is damaged or cut short") from error
 
 
-def _decode(blocks: Iterator[bytes]) -> Iterator[str]:
-    # ASCII says nothing about the encoding, so the question waits for the first block that holds anything else.
+def _decode(blocks: Iterator[bytes], encoding: str | None, on_guess: Callable[[str], object] | None) -> Iterator[str]:
     line = 1
-    for block in blocks:
-        if not block.isascii():
-            break
-        line += block.count(b"\n")
-        yield block.decode("ascii")
-    else:
-        return
-
-    sample = block + next(blocks, b"")
-    encoding = _encoding(_whole_characters(sample))
+    if not encoding:
+        # ASCII says nothing about the encoding, so the question waits for the first block that holds anything else.
+        for block in blocks:
+            if not block.isascii() or b"\0" in block:
+                break
+            line += block.count(b"\n")
+            yield block.decode("ascii")
+        else:
+            return
+        sample = block + next(blocks, b"")
+        blocks = chain([sample], blocks)
+        guess = chardet.detect(sample, include_encodings=USUAL_ENCODINGS, compat_names=False, no_match_encoding=None)
+        encoding = guess["encoding"] or "utf-8"
+        if on_guess and not encoding.startswith("utf"):
+            on_guess(f"this is not Unicode, and was read as {encoding}. If letters come out wrong, name its encoding.")
     try:
-        for text in codecs.iterdecode(chain([sample], blocks), encoding):
+        for text in codecs.iterdecode(blocks, encoding):
             line += text.count("\n")
             yield text
-    except UnicodeDecodeError as error:
-        line += error.object[: error.start].count(b"\n")
-        raise UserError(f"line {line} is not in the encoding of the lines before it: save the file as UTF-8") from error
-
-
-def _encoding(sample: bytes) -> str:
-    # With no threshold, UTF-8 that is full of symbols stays among the matches instead of losing to Windows-1252.
-    matches = charset_normalizer.from_bytes(sample, threshold=math.inf, cp_isolation=ENCODINGS)
-    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    if match is None or (match.encoding == "cp1252" and match.chaos >= GARBLED):
-        raise UserError(NOT_TEXT)
-    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
-
-
-def _whole_characters(sample: bytes) -> bytes:
-    """A sample that stops inside a character would rule out its own encoding, so end it before one."""
-    if len(sample) == 2 * BLOCK:
-        step = 4 if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else 1
-        for end in range(len(sample) - 4, BLOCK, -step):
-            inside_utf8 = 0x80 <= sample[end] < 0xC0
-            inside_utf16 = any(0xDC <= byte < 0xE0 for byte in sample[end : end + 2])
-            if not (inside_utf8 or inside_utf16):
-                return sample[:end]
-    return sample
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object[: error.start].count(b"\n")
+        message = f"line {line} is not {encoding} text: unless this is a binary file, {ADVICE}"
+        raise UserError(message, settings=["encoding"]) from error

@@ -2,56 +2,125 @@
 
 import io
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pkm_explore.errors import UserError
-from pkm_explore.text.decoding import LONGEST_LINE, lines, text_blocks
-from pkm_explore.text.records import csv_texts, jsonl_texts, record_text
+from pkm_explore.text.csv_records import csv_records
+from pkm_explore.text.decoding import LONGEST_LINE, at_most, check_encoding, lines, text_blocks
+from pkm_explore.text.finding import JSON, KINDS, PLAIN, SUPPORTED, check_kind, kind_of, text_files
+from pkm_explore.text.json_records import json_records
+from pkm_explore.text.records import Record, no_text_field, position_of
 
-PLAIN = (".txt", ".md")
-KINDS = (*PLAIN, ".jsonl", ".csv")
-SUPPORTED = ".txt, .md, .jsonl or .csv files, gzipped or not"
+__all__ = ["KINDS", "Documents", "Piece", "read_dataset", "read_documents", "read_text", "read_upload"]
+
 PIECE = 1_000_000  # characters
+OFTEN_NOT_TEXT = (".json", ".tsv")  # beside a folder's text, these tend to hold settings or a catalogue
 
 logger = logging.getLogger(__name__)
 
 
-def read_documents(paths: Sequence[str | Path], field: str | None = None) -> Iterator[str]:
-    """Stream the documents in some files and folders: one for each text file, JSON line or CSV row.
+class Piece(NamedTuple):
+    """A document, or a part of a long one."""
 
-    `field` names the JSON field or CSV column that holds the text, `text` by default. A text file of more than a
-    million characters comes in consecutive pieces that join to the whole. Blank rows are left out, as are blank lines
-    at the start and end of a text file. Folders are read in sorted order, subfolders included, without hidden files.
-    A missing path or an unsupported kind of file is refused before anything is read.
+    source: str
+    """The document's file, and its place there if the file holds several: "reviews.csv, row 7"."""
+    text: str
+    starts_document: bool
+
+
+class Documents(Iterator[str]):
+    """What `read_documents` returns: an iterator of texts, which reads each file when its turn comes."""
+
+    def __init__(self, files: list[tuple[Path, list[Path]]], field: str | None, encoding: str | None) -> None:
+        self.field, self.encoding = field, encoding
+        self.opened: list[Path] = []
+        """The files that have given text so far."""
+        self.pieces = chain.from_iterable(self._read_path(path, found) for path, found in files)
+        """The same stream, with the source of each text."""
+
+    def __next__(self) -> str:
+        return next(self.pieces).text
+
+    def _read_path(self, path: Path, files: list[Path]) -> Iterator[Piece]:
+        has_text, refusals = False, []
+        for file in files:
+            started = False
+            try:
+                for piece in self._read_file(file):
+                    if not started:
+                        self.opened.append(file)
+                    started, has_text = True, has_text or not piece.text.isspace()
+                    yield piece
+            except UserError as error:
+                if started or len(files) == 1 or kind_of(file.name) not in OFTEN_NOT_TEXT:
+                    raise
+                logger.warning("Left out %s", error)
+                refusals.append(error)
+        if not has_text:
+            raise refusals[0] if refusals else _no_text(str(path))
+
+    def _read_file(self, file: Path) -> Iterator[Piece]:
+        try:
+            with file.open("rb") as stream:
+                yield from _read(str(file), stream, self.field, self.encoding, logger.warning)
+        except OSError as error:
+            raise UserError(f"{file}: {error.strerror or error}") from error
+
+
+def read_documents(
+    paths: Sequence[str | Path],
+    field: str | None = None,
+    encoding: str | None = None,
+    exclude: Sequence[str | Path] = (),
+) -> Documents:
+    """Stream the documents in some files and folders: one for each text file, JSON record or table row.
+
+    `field` names the JSON field or the column that holds the text, `text` by default. Each file's encoding is guessed
+    unless `encoding` names it, and a guess that is not Unicode is logged. A text file of more than a million characters
+    comes in consecutive pieces that join to the whole. Blank rows are left out, as are blank lines at the start and end
+    of a text file. Folders are read in sorted order, with their subfolders, linked or not, but without hidden files
+    and without the files and folders in `exclude`. A missing path or an unsupported kind of file is refused before
+    anything is read.
     """
     if not paths:
         raise UserError(f"No text was given: name some {SUPPORTED}")
-    sources = [(path, _files(path)) for path in (Path(path).expanduser() for path in paths)]
-    return (document for path, files in sources for document in _require_text(_read_files(files, field), str(path)))
+    check_encoding(encoding)
+    expanded = [Path(path).expanduser() for path in paths]
+    return Documents([(path, text_files(path, exclude)) for path in expanded], field, encoding)
 
 
-def read_text(paths: Sequence[str | Path], field: str | None = None) -> str:
+def read_text(paths: Sequence[str | Path], field: str | None = None, encoding: str | None = None) -> str:
     """All the text in some files and folders as one string, with a blank line between documents."""
-    files = [file for path in paths for file in _files(Path(path).expanduser())]
-    texts = (("" if _kind(file.name) in PLAIN else "\n\n").join(_read_files([file], field)) for file in files)
-    return "\n\n".join(_require_text(filter(None, texts), ", ".join(map(str, paths))))
+    return "".join(_separated(read_documents(paths, field, encoding).pieces))
 
 
-def read_upload(name: str, data: bytes, field: str | None = None, limit: int | None = None) -> str:
-    """The text of an uploaded file, with a blank line between documents. Refused once it passes `limit` characters."""
-    kind = _supported_kind(name)
-    separator = "" if kind in PLAIN else "\n\n"
+def read_upload(
+    name: str,
+    data: bytes,
+    field: str | None = None,
+    limit: int | None = None,
+    encoding: str | None = None,
+    notify: Callable[[str], object] = logger.warning,
+) -> str:
+    """The text of an uploaded file, with a blank line between documents. Refused once it passes `limit` characters.
+
+    `notify` is given a sentence for the user if the encoding had to be guessed and is not Unicode.
+    """
+    check_kind(name)
+    check_encoding(encoding)
     # A small gzip file can unpack to gigabytes of blank lines or other fields, which add nothing to the text.
     unpacked_limit = None if limit is None else limit + LONGEST_LINE
-    documents, length = [], -len(separator)
-    for document in _require_text(_read(name, io.BytesIO(data), field, unpacked_limit), name):
-        length += len(separator) + len(document)
-        if limit is not None and length > limit:
+    text = io.StringIO()
+    for part in _separated(_read(name, io.BytesIO(data), field, encoding, notify, unpacked_limit)):
+        text.write(part)
+        if limit is not None and text.tell() > limit:
             raise UserError(f"{name}: the text is longer than the limit of {limit:,} characters")
-        documents.append(document)
-    return separator.join(documents)
+    if not text.getvalue().strip():
+        raise _no_text(name)
+    return text.getvalue()
 
 
 def read_dataset(name: str, field: str | None = None, config: str | None = None, split: str = "train") -> Iterator[str]:
@@ -69,72 +138,55 @@ def read_dataset(name: str, field: str | None = None, config: str | None = None,
         raise UserError(f"{label} cannot be opened: {_one_line(error)}") from error
 
     def documents() -> Iterator[str]:
+        found = False
         try:
             for number, row in enumerate(rows, start=1):
-                if (text := record_text(row, field or "text", f"row {number}")).strip():
+                if (text := Record(f"row {number}", list(row), list(row.values())).text(field or "text")).strip():
+                    found = True
                     yield text
         except UserError as error:
             raise error.within(label) from error
         except Exception as error:
             raise UserError(f"{label}: {_one_line(error)}") from error
+        if not found:
+            raise _no_text(label)
 
-    return _require_text(documents(), label)
-
-
-def _kind(name: str) -> str:
-    return Path(name.lower().removesuffix(".gz")).suffix
+    return documents()
 
 
-def _supported_kind(name: str) -> str:
-    kind = _kind(name)
-    if kind == ".pdf":
-        raise UserError(f"{name}: this is a PDF: export its text as a .txt file")
-    if kind not in KINDS:
-        raise UserError(f"{name}: this kind of file cannot be read: use {SUPPORTED}")
-    return kind
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise UserError(f"{path}: there is no such file or folder")
-    if not path.is_dir():
-        _supported_kind(str(path))
-        return [path]
-    visible = sorted(
-        file
-        for file in path.rglob("*")
-        if file.is_file() and not any(part.startswith(".") for part in file.relative_to(path).parts)
-    )
-    files = [file for file in visible if _kind(file.name) in KINDS]
-    if not files:
-        raise UserError(f"{path}: the folder holds no {SUPPORTED}")
-    if others := [file for file in visible if _kind(file.name) not in KINDS]:
-        logger.warning("%s: left out %d file(s) of other kinds, such as %s", path, len(others), others[0].name)
-    return files
-
-
-def _read_files(files: list[Path], field: str | None) -> Iterator[str]:
-    for file in files:
-        try:
-            with file.open("rb") as stream:
-                yield from _read(str(file), stream, field)
-        except OSError as error:
-            raise UserError(f"{file}: {error.strerror or error}") from error
-
-
-def _read(name: str, stream: BinaryIO, field: str | None, unpacked_limit: int | None = None) -> Iterator[str]:
-    kind = _kind(name)
-    blocks = text_blocks(stream)
+def _read(
+    name: str,
+    stream: BinaryIO,
+    field: str | None,
+    encoding: str | None,
+    notify: Callable[[str], object],
+    unpacked_limit: int | None = None,
+) -> Iterator[Piece]:
+    blocks = text_blocks(stream, encoding, on_guess=lambda guess: notify(f"{name}: {guess}"))
     if unpacked_limit is not None:
-        blocks = _at_most(blocks, unpacked_limit)
+        blocks = at_most(blocks, unpacked_limit)
     try:
-        if kind in PLAIN:
-            yield from _pieces(blocks)
+        if kind_of(name) in PLAIN:
+            for number, text in enumerate(_pieces(blocks)):
+                yield Piece(name, text, starts_document=number == 0)
         else:
-            texts = jsonl_texts if kind == ".jsonl" else csv_texts
-            yield from filter(str.strip, texts(lines(blocks), field or "text"))
+            read_records = _json_texts if kind_of(name) in JSON else _csv_texts
+            for place, text in read_records(lines(blocks), field or "text"):
+                if text.strip():
+                    yield Piece(f"{name}, {place}", text, starts_document=True)
     except UserError as error:
         raise error.within(name) from error
+
+
+def _json_texts(lines: Iterator[str], field: str) -> Iterator[tuple[str, str]]:
+    return ((record.place, record.text(field)) for record in json_records(lines))
+
+
+def _csv_texts(lines: Iterator[str], field: str) -> Iterator[tuple[str, str]]:
+    names, records = csv_records(lines, [field])
+    if names and position_of(field, names, "the header") is None:
+        raise no_text_field(field, names, "the header")
+    return ((record.place, record.text(field).strip(" \t")) for record in records)
 
 
 def _pieces(blocks: Iterable[str]) -> Iterator[str]:
@@ -154,22 +206,13 @@ def _pieces(blocks: Iterable[str]) -> Iterator[str]:
         yield text[: text.find("\n", len(text.rstrip())) + 1 or None]
 
 
-def _at_most(blocks: Iterable[str], limit: int) -> Iterator[str]:
-    length = 0
-    for block in blocks:
-        length += len(block)
-        if length > limit:
-            raise UserError(f"the file unpacks to more than {limit:,} characters")
-        yield block
+def _separated(pieces: Iterable[Piece]) -> Iterator[str]:
+    for number, piece in enumerate(pieces):
+        yield f"\n\n{piece.text}" if number and piece.starts_document else piece.text
 
 
-def _require_text(documents: Iterable[str], name: str) -> Iterator[str]:
-    found = False
-    for document in documents:
-        found = found or not document.isspace()
-        yield document
-    if not found:
-        raise UserError(f"{name}: there is no text in it (it is empty, or all its rows are)")
+def _no_text(name: str) -> UserError:
+    return UserError(f"{name}: there is no text in it (it is empty, or all its rows are)")
 
 
 def _one_line(error: Exception) -> str:

@@ -33,6 +33,9 @@ CLEAN = {
     "a.md": (PROSE, [PROSE]),
     "a.jsonl": (as_jsonl(DOCUMENTS), DOCUMENTS),
     "a.csv": (as_csv(DOCUMENTS), DOCUMENTS),
+    "a.tsv": (as_csv(DOCUMENTS, "\t"), DOCUMENTS),
+    "a.json": (json.dumps([{"text": text} for text in DOCUMENTS], ensure_ascii=False, indent=2), DOCUMENTS),
+    "lines.json": (as_jsonl(DOCUMENTS), DOCUMENTS),
 }
 SAVED_AS = {
     "utf-8": lambda text: text.encode(),
@@ -66,9 +69,55 @@ def test_every_way_of_saving_gives_the_same_documents(read, name, saved_as):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("text", ["café", "It’s", "Größe", "não são", "It costs £5.", "20°C ± 3", "Ça a été réglé."])
+@pytest.mark.parametrize(
+    "text", ["café", "It’s late, and we’re tired.", "Größe", "não são", "It costs £5.", "Ça a été réglé."]
+)
 def test_short_files(read, text, encoding):
     assert read("a.txt", text.encode(encoding)) == [text]
+
+
+@pytest.mark.parametrize("text", ["It’s", "20°C ± 3"])
+def test_a_few_bytes_that_fit_several_code_pages_are_never_guessed_in_silence(text):
+    notes = []
+    read_upload("a.txt", text.encode("cp1252"), notify=notes.append)
+    assert "name its encoding" in notes[0]
+    assert read_upload("a.txt", text.encode("cp1252"), encoding="cp1252") == text
+
+
+LEGACY = {
+    "Czech": ("cp1250", "Včera jsme šli do města a koupili čerstvý chléb, máslo a tři růže."),
+    "Hungarian": ("cp1250", "Az öreg hölgy a gyönyörű erdőben sétált a fiával, és tűzifát gyűjtött."),
+    "Polish": ("cp1250", "Wczoraj poszliśmy do lasu i znaleźliśmy mnóstwo grzybów, a później wróciliśmy."),
+    "Turkish": ("cp1254", "Dün akşam çocuklar bahçede oynadı, sonra yağmur başladı ve eve döndüler."),
+    "Lithuanian": ("cp1257", "Vakar mes ėjome į mišką ir radome daug grybų, o paskui grįžome į namus."),
+    "Russian": ("cp1251", "Вчера мы ходили в лес и нашли много грибов."),
+    "Greek": ("cp1253", "Χθες πήγαμε στο δάσος και βρήκαμε πολλά μανιτάρια."),
+    "Japanese": ("cp932", "昨日は友達と東京へ行って、美味しい寿司を食べました。"),
+    "Chinese": ("gb18030", "昨天我们去了北京，在那里吃了很好吃的烤鸭。"),
+    "Korean": ("cp949", "어제 우리는 서울에 가서 맛있는 음식을 먹었습니다."),
+    "French on a Mac": ("mac-roman", "L’été dernier, nous sommes allés à la mer, où il faisait très chaud."),
+}
+
+
+@pytest.mark.parametrize("language", LEGACY)
+def test_a_code_page_is_read_rightly_and_the_guess_is_named(read, language, caplog):
+    encoding, text = LEGACY[language]
+    notes = []
+    assert read("a.txt", text.encode(encoding)) == [text]
+    assert read_upload("a.txt", text.encode(encoding), notify=notes.append) == text
+    assert len(notes) == 1 and f"read as {encoding}" in notes[0] and notes[0] in caplog.text
+    assert read_upload("a.txt", text.encode("utf-16"), notify=notes.append) == text and len(notes) == 1
+
+
+def test_a_named_encoding_overrules_the_guess_and_is_held_to(tmp_path, caplog):
+    (tmp_path / "a.txt").write_bytes("Größe\nund Maß".encode("cp850"))
+    assert list(read_documents([tmp_path], encoding="cp850")) == ["Größe\nund Maß"]
+    assert read_upload("a.txt", "é".encode("utf-8-sig"), encoding="utf-8") == "é"
+    assert not caplog.text
+    for encoding, cause in [("utf-8", "line 1 is not utf-8"), ("utf-16", "not utf-16"), ("base64", "no encoding")]:
+        with pytest.raises(UserError, match=cause) as refusal:
+            list(read_documents([tmp_path], encoding=encoding))
+        assert refusal.value.settings == ("encoding",)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -117,6 +166,10 @@ def test_tables_as_people_save_them(read, table):
     assert read("a.csv", table) == ["One, two", "Three"]
 
 
+def test_tabs_with_nothing_quoted(read):
+    assert read("a.tsv", 'id\ttext\n1\t"Stop," she said.\n2\tA 3" nail\n') == ['"Stop," she said.', 'A 3" nail']
+
+
 def test_long_cell(read):
     story = "word " * 50_000 + "end"
     assert read("a.csv", as_csv([story])) == [story]
@@ -140,22 +193,25 @@ BAD_FILES = {
     "other kind": ("a.docx", b"PK", r"use \.txt"),
     "random bytes": ("a.txt", random.Random(0).randbytes(4000), "binary"),
     "zeros": ("a.csv", bytes(100), "binary"),
-    "other code page": ("a.txt", ("Это простой текст для проверки. " * 9).encode("cp1251"), "save it as UTF-8"),
-    "mixed encodings": ("a.txt", "café\n".encode() * 40_000 + b"caf\xe9\n", "line 40001 is not in the encoding"),
+    "spreadsheet": ("a.xlsx", b"PK", "save it as CSV"),
+    "renamed spreadsheet": ("a.csv", b"PK\x03\x04\x14\0", "save it as CSV"),
+    "settings": ("a.json", b'{\n"size": 3\n}', "must hold a list of objects"),
+    "broken list": ("a.json", b'\n[\n{"text": "a"},\n{"text" "b"}\n]', "line 4 is not valid JSON"),
+    "mixed encodings": ("a.txt", "café\n".encode() * 40_000 + b"caf\xe9\n", "line 40001 is not utf-8 text"),
     "empty": ("a.txt", b"", "empty"),
     "only a mark": ("a.txt", "\ufeff \n".encode(), "empty"),
     "empty table": ("a.csv", b"\n", "empty"),
     "only a header": ("a.csv", b"id,text\n", "empty"),
-    "only separators": ("a.csv", b'""\n', "no field 'text'"),
+    "only separators": ("a.csv", b'""\n', "empty"),
     "cut gzip": ("a.txt.gz", gzip.compress(PROSE.encode())[:-12], "cut short"),
     "broken json": ("a.jsonl", b'{"text": "a"}\n\n{"text": "b\n', "line 3 is not valid JSON"),
     "deep json": ("a.jsonl", b"[" * 100_000, "line 1 is not valid JSON"),
-    "json list": ("a.jsonl", b'["a"]', "line 1 is not a JSON object"),
+    "json list": ("a.jsonl", b'["a"]', "record 1 is not a JSON object"),
     "number": ("a.jsonl", b'{"text": 3}', "line 1 has 3 in 'text'"),
     "half an emoji": ("a.jsonl", rb'{"text": "\ud83c"}', "line 1 holds half of a character"),
-    "open quote": ("a.csv", b'id,text\n1,"a\nb"\n2,"c\n3,d\n', "line 4 is not valid CSV"),
-    "unquoted comma": ("a.csv", b"Title\nid,text\n1,a\n2,b, c\n", "line 4 has 3 cell"),
-    "short row": ("a.csv", b"id,text\n1\n", "line 2 has 1 cell"),
+    "open quote": ("a.csv", b'id,text\n1,"a\nb"\n2,"c\n3,d\n', "row 3 is not valid CSV"),
+    "unquoted comma": ("a.csv", b"Title\nid,text\n1,a\n2,b, c\n", "row 4 has 3 cells"),
+    "short row": ("a.csv", b"id,text\n1\n", "row 2 ends before its 'text' cell"),
     "two text columns": ("a.csv", b"text,text\na,b\n", "2 fields called 'text'"),
 }
 
@@ -177,6 +233,37 @@ def test_folder(tmp_path, caplog):
         (folder / name).write_text(text)
     assert list(read_documents([str(folder), folder / "a/z.md"])) == ["1", "2", "3", "2"]
     assert "paper.pdf" in caplog.text
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def test_linked_folders_are_read_once_and_loops_end(tmp_path):
+    write_files(tmp_path, {"texts/a/1.txt": "1", "elsewhere/2.txt": "2", "private.txt": "no"})
+    links = {"b": "elsewhere", "c": "elsewhere", "d": "texts/a", "a/back": "texts", "up": ".", "x.txt": "texts/x.txt"}
+    for link, target in links.items():
+        (tmp_path / "texts" / link).symlink_to(tmp_path / target)
+    assert list(read_documents([tmp_path / "texts"])) == ["1", "2"]
+
+
+def test_excluded_output_is_not_read_and_only_files_that_were_reached_are_listed(tmp_path, monkeypatch):
+    write_files(tmp_path, {"a.txt": "1", "b.txt": "", "model/README.md": "no", "x.txt": "2", "y.txt": "3"})
+    (tmp_path / "latest").symlink_to("model")
+    monkeypatch.chdir(tmp_path)
+    documents = read_documents(["."], exclude=[tmp_path / "model", "not yet"])
+    assert [next(documents), next(documents)] == ["1", "2"]
+    assert list(map(str, documents.opened)) == ["a.txt", "x.txt"]
+
+
+def test_settings_beside_a_folders_text_are_left_out_by_name(tmp_path, caplog):
+    write_files(tmp_path, {"a.json": '[{"text": "1"}]', "config.json": '{"size": 3}', "list.tsv": "id\tyear\n1\t2"})
+    assert list(read_documents([tmp_path])) == ["1"]
+    assert "config.json" in caplog.text and "list.tsv" in caplog.text
+    with pytest.raises(UserError, match="no field 'body'"):
+        list(read_documents([tmp_path], "body"))
 
 
 def test_wrong_paths_are_refused_before_reading(tmp_path):
