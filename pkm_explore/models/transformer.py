@@ -1,5 +1,6 @@
 """A small causal transformer that can hold a memory in any of its layers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,11 +47,17 @@ class Block(nn.Module):
             self.feed_forward = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
         self.memory = ProductKeyMemory(width, **config.memory) if has_memory else None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def dense_part(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Attention and the feed-forward block. Gives their result, and the input that a memory shares with them."""
         x = x + self.attention(self.attention_norm(x))
         normed = self.feed_forward_norm(x)
         if self.feed_forward is not None:
             x = x + self.feed_forward(normed)
+        return x, normed
+
+    def forward(self, x: Tensor, dense_part: Callable = dense_part) -> Tensor:
+        """Training may pass a compiled `dense_part`. The memory stays outside it, as it has kernels of its own."""
+        x, normed = dense_part(self, x)
         if self.memory is not None:
             x = x + self.memory(normed)
         return x
@@ -65,11 +72,11 @@ class Transformer(nn.Module):
         self.final_norm = nn.RMSNorm(config.width, eps=1e-6)
         self.unembedding = nn.Linear(config.width, config.vocabulary, bias=False)
 
-    def hidden(self, ids: Tensor) -> Tensor:
+    def hidden(self, ids: Tensor, dense_part: Callable = Block.dense_part) -> Tensor:
         """(batch, length) -> (batch, length, width), ready for the unembedding."""
         x = self.embedding(ids)
         for block in self.blocks:
-            x = block(x)
+            x = block(x, dense_part)
         return self.final_norm(x)
 
     def forward(self, ids: Tensor) -> Tensor:

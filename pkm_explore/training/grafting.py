@@ -115,9 +115,13 @@ class Grafting:
 @contextmanager
 def _tensor_cores(device: torch.device) -> Iterator[None]:
     """TF32 on a GPU. bfloat16 is too coarse here: GPT-2's logits lie near −100, where its steps are 0.5."""
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high" if device.type == "cuda" else before)
+    if device.type != "cuda":
+        yield
+        return
+    # Unlike torch.get_float32_matmul_precision, this setting can be read however the user has set the precision.
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(before)
+        matmul.fp32_precision = before

@@ -9,7 +9,7 @@ from torch import Tensor
 from pkm_explore.memory import MemoryOptimizer
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.tokenizer import Tokenizer
-from pkm_explore.models.transformer import Transformer
+from pkm_explore.models.transformer import Block, Transformer
 from pkm_explore.training.corpus import TokenFile
 from pkm_explore.training.loop import descend
 from pkm_explore.training.muon import Muon
@@ -19,10 +19,19 @@ CPU_CHUNK = 256  # tokens whose logits are made at a time, so that they stay in 
 
 
 class Pretraining:
-    def __init__(self, recipe: TrainRecipe, tokenizer: Tokenizer, tokens: TokenFile, device: torch.device) -> None:
+    def __init__(
+        self, recipe: TrainRecipe, tokenizer: Tokenizer, tokens: TokenFile, device: torch.device, compiled: bool = False
+    ) -> None:
+        """`compiled` takes the steps through `torch.compile`, which needs a C++ compiler, with logits in bfloat16.
+
+        That pays in a long run. The model itself is left uncompiled, so measuring it is the same either way.
+        """
         self.recipe, self.tokens = recipe, tokens
+        self._dense_part = torch.compile(Block.dense_part, dynamic=False) if compiled else Block.dense_part
+        self._losses = torch.compile(_cross_entropies, dynamic=False) if compiled else _cross_entropies
+        self._logit_type = torch.bfloat16 if compiled else torch.float32
         torch.manual_seed(recipe.seed)
-        network = Transformer(replace(recipe.model, vocabulary=len(tokenizer))).to(device)
+        self.network = network = Transformer(replace(recipe.model, vocabulary=len(tokenizer))).to(device)
         self.model = LanguageModel.of_transformer(network, tokenizer)
         self.optimizers = optimizers_for(network, recipe)
         self.steps = max(1, min(recipe.tokens, recipe.most_passes * tokens.count) // self.tokens_after(1))
@@ -36,12 +45,16 @@ class Pretraining:
         ids = ids.to(device, non_blocking=True)
         mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            self.model.network.train()
-            hidden, targets = self.model.body(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()
+            hidden = self.network.train().hidden(ids[:, :-1], self._dense_part).flatten(0, 1).to(self._logit_type)
+            unembedding, targets = self.network.unembedding.weight.to(self._logit_type), ids[:, 1:].flatten()
             size = CPU_CHUNK if device.type == "cpu" else len(targets)
             chunks = zip(hidden.split(size), targets.split(size), strict=True)
-            losses = torch.cat([F.cross_entropy(self.model.head(x), y, reduction="none") for x, y in chunks])
+            losses = torch.cat([self._losses(x, unembedding, y) for x, y in chunks])
         return descend(self.optimizers, losses.mean(), number, self.steps)
+
+
+def _cross_entropies(hidden: Tensor, unembedding: Tensor, targets: Tensor) -> Tensor:
+    return F.cross_entropy(F.linear(hidden, unembedding).float(), targets, reduction="none")
 
 
 def optimizers_for(network: Transformer, recipe: TrainRecipe) -> list[torch.optim.Optimizer]:

@@ -1,0 +1,32 @@
+import pytest
+import torch
+
+from pkm_explore.training.corpus import TokenFile
+from pkm_explore.training.grafting import _tensor_cores
+from pkm_explore.training.pretraining import Pretraining
+
+
+def test_compiled_steps_are_the_plain_steps(tiny, small_recipe, tmp_path):
+    tokens = TokenFile.write(["The ferry leaves at nine. " * 200], tiny.tokenizer, 0, tmp_path / "tokens.bin")
+    losses = {}
+    with torch.compiler.set_stance("force_eager"):  # compiling takes a minute, and is torch's to get right
+        for compiled in (False, True):
+            job = Pretraining(small_recipe, tiny.tokenizer, tokens, torch.device("cpu"), compiled=compiled)
+            losses[compiled] = [job.step(number).item() for number in range(4)]
+    assert losses[True] == pytest.approx(losses[False], rel=0.01)
+    assert losses[True][-1] < 0.8 * losses[True][0]
+
+
+@pytest.fixture(params=["tf32", "ieee"])
+def chosen_precision(request):
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, request.param
+    yield request.param
+    matmul.fp32_precision = before
+
+
+@pytest.mark.parametrize("kind", ["cpu", "cuda"])  # the setting needs no GPU
+def test_grafting_works_under_the_users_precision_and_puts_it_back(kind, chosen_precision):
+    with _tensor_cores(torch.device(kind)):
+        assert torch.backends.cuda.matmul.fp32_precision == ("tf32" if kind == "cuda" else chosen_precision)
+    assert torch.backends.cuda.matmul.fp32_precision == chosen_precision
