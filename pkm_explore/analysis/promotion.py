@@ -27,9 +27,25 @@ def output_directions(model: LanguageModel, layer: int, slots: Tensor, heads: Te
         directions = (in_place[:, :, None] * directions[:, None, :]).flatten(1)
     if memory.config.gate:
         directions = memory.gate_out(directions * mean_gate.to(directions))
-    if isinstance(model.final_norm, nn.LayerNorm):
+    if model.final_norm is None:
+        return directions
+    gain, centres = _norm_effect(model.final_norm, directions)
+    if centres:
         directions = directions - directions.mean(1, keepdim=True)
-    return directions * getattr(model.final_norm, "weight", 1)
+    return directions * gain
+
+
+def _norm_effect(norm: nn.Module, directions: Tensor) -> tuple[Tensor, bool]:
+    """A norm's gain (width,), and whether it subtracts the mean.
+
+    Both are measured, because norms differ in form: Gemma's gain, for one, is 1 + weight.
+    """
+    signs = (-1.0) ** torch.arange(directions.shape[1], device=directions.device)
+    normal = (signs - signs.mean()) / signs.std(correction=0)  # with mean 0 and variance 1, only the gain changes it
+    inputs = 16 * torch.stack([normal, -normal, normal + 1])  # large, so that the norm's epsilon counts for nothing
+    plus, minus, shifted = norm(inputs.to(next(norm.parameters(), directions).dtype)).float()
+    gain = (plus - minus) / (2 * normal)  # the bias cancels
+    return gain.to(directions.dtype), bool((shifted - plus).norm() < 0.05 * gain.norm())
 
 
 @torch.no_grad()
