@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import shutil
@@ -8,6 +9,7 @@ import torch
 
 import pkm_explore as pkm
 from pkm_explore.errors import UserError
+from pkm_explore.text import decoding, reading
 from pkm_explore.text.reading import read_documents
 
 
@@ -37,6 +39,43 @@ def test_trace_reads_a_file_however_it_was_saved(command, tmp_path):
     assert command("trace", tmp_path / "windows.txt").out == clean
 
 
+def test_each_document_is_traced_alone_and_named(command, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    texts = ["The river rose.", "It was late."]
+    (tmp_path / "=a.csv").write_text(f"text\n{texts[0]}\n\n{texts[1]}\n")
+    first, second = (tiny.trace(text) for text in texts)
+
+    printed = json.loads(command("trace", "=a.csv", "--format", "json", "--device", "cpu").out)
+    assert printed["slots"] == first.slots.tolist() + second.slots.tolist()
+    assert printed["document"] == [0] * len(first.tokens) + [1] * len(second.tokens)
+    assert printed["sources"] == ["=a.csv, row 2", "=a.csv, row 4"]
+
+    rows = csv.DictReader(io.StringIO(command("trace", "=a.csv", "--format", "csv", "--device", "cpu").out))
+    rows = [row for row in rows if row["document"] == "1"]
+    assert [int(row["slot"]) for row in rows] == second.slots.flatten().tolist()
+    assert (rows[0]["position"], rows[0]["source"]) == ("0", "'=a.csv, row 4")
+    assert "\nDocument 1: =a.csv, row 4\n    0  It" in command("trace", ".").out
+
+
+def test_trace_prints_before_it_has_read_to_the_end(command, small_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "PIECE", 20_000)
+    monkeypatch.setattr(decoding, "BLOCK", 1000)
+    damaged_at_the_end = gzip.compress(b"The old fox eats hens. " * 1000)[:-8]
+    (tmp_path / "a.txt.gz").write_bytes(damaged_at_the_end)
+    result = command("trace", tmp_path / "a.txt.gz", "--model", small_folder, "--format", "csv")
+    assert "cut short" in result.error and result.out.count(" fox") > 500
+    assert command("trace", tmp_path / "a.txt.gz", "--model", small_folder, "--out", tmp_path / "new").error
+    assert not (tmp_path / "new").exists()
+
+
+def test_trace_takes_an_encoding_and_saves_a_csv_file_for_excel(command, tiny, tmp_path):
+    (tmp_path / "a.txt").write_bytes("Größe".encode("cp850"))
+    options = ["--encoding", "cp850", "--format", "csv", "--device", "cpu", "--out", tmp_path / "a.csv"]
+    assert not command("trace", tmp_path / "a.txt", *options).error
+    assert "will not be overwritten" in command("trace", "--text", "Other", *options).error
+    assert (tmp_path / "a.csv").read_bytes() == tiny.trace("Größe").to_csv_bytes()
+
+
 def test_eval_prints_the_figures(command, small, small_folder, tmp_path):
     text = "The old fox eats hens. The quiet owl lives in the barn."
     (tmp_path / "a.txt").write_text(text)
@@ -53,6 +92,7 @@ def test_eval_prints_the_figures(command, small, small_folder, tmp_path):
         (["trace", "absent.txt"], "absent.txt"),
         (["trace"], "either a file or --text"),
         (["trace", "--text", ""], "empty"),
+        (["eval", "a.txt", "--encoding", "morse"], "(use --encoding)"),
         (["trace", "--text", "a", "--model", "huge"], "Unknown model 'huge'"),
         (["trace", "--text", "a", "--layer", "0"], "Layer 0 has no memory"),
         (["trace", "--text", "a", "--device", "abacus"], "abacus"),

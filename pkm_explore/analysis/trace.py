@@ -3,8 +3,9 @@
 import csv
 import io
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,10 @@ from pkm_explore.analysis.windows import batched, last_window, memory_calls, win
 from pkm_explore.memory import LookupSteps, explain_lookup, reference_path
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.tokenizer import Tokens
+from pkm_explore.text.spreadsheets import SPREADSHEET_ENCODING, without_formulas
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,32 +52,50 @@ class Trace:
             self.tokens[part], self.ids[part], self.slots[part], self.weights[part], self.layer, self.start + first
         )
 
-    def write_json(self, file: TextIO) -> None:
-        """{"tokens": [...], "slots": [[[...]]], "weights": [[[...]]]}, in parts: Python lists of it all are huge."""
-        file.write(f'{{"tokens": {json.dumps(self.tokens)}')
-        for name, table in (("slots", self.slots), ("weights", self.weights.double().round(decimals=7))):
-            file.write(f', "{name}": [')
-            for number, part in enumerate(table.split(1024)):
-                file.write(", " * (number > 0) + json.dumps(part.tolist())[1:-1])
-            file.write("]")
-        file.write("}\n")
+    def to_lists(self) -> dict[str, list[Any]]:
+        """The tokens, slots and weights as plain lists."""
+        return {"tokens": self.tokens, "slots": self.slots.tolist(), "weights": _rounded(self.weights).tolist()}
 
     def to_json(self) -> str:
-        self.write_json(text := io.StringIO())
-        return text.getvalue()
+        """{"tokens": [...], "slots": [[[...]]], "weights": [[[...]]]}, and "start" if tokens come before these."""
+        start = {"start": self.start} if self.start else {}
+        return json.dumps(self.to_lists() | start) + "\n"
 
-    def to_csv(self, header: bool = True) -> str:
-        """A row for each read. A token that a spreadsheet would run as a formula gets an apostrophe before it."""
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each read: position, token (as it was typed), head, rank, slot and weight."""
+        import pandas
+
+        return pandas.DataFrame(self._columns(self.tokens, self.weights))
+
+    def to_csv(self, header: bool = True, more_columns: Mapping[str, Any] | None = None) -> str:
+        """The rows of `to_frame`. A token that a spreadsheet would run as a formula gets an apostrophe before it.
+
+        `more_columns` have the same value in every row.
+        """
+        columns = self._columns([without_formulas(token) for token in self.tokens], _rounded(self.weights))
+        for name, value in (more_columns or {}).items():
+            columns[name] = [without_formulas(value) if isinstance(value, str) else value] * self.slots.numel()
         table = io.StringIO()
-        writer = csv.writer(table, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
         if header:
-            table.write("position,token,head,rank,slot,weight\n")
-        for place, token in enumerate(self.tokens):
-            text = f"'{token}" if token.lstrip().startswith(("=", "+", "-", "@")) else token
-            for head, reads in enumerate(zip(self.slots[place].tolist(), self.weights[place].tolist(), strict=True)):
-                for rank, (slot, weight) in enumerate(zip(*reads, strict=True)):
-                    writer.writerow([self.start + place, text, head, rank, slot, round(weight, 7)])
+            table.write(",".join(columns) + "\n")
+        writer = csv.writer(table, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows(zip(*columns.values(), strict=True))
         return table.getvalue()
+
+    def to_csv_bytes(self) -> bytes:
+        """`to_csv` as a file in which Excel shows every letter rightly."""
+        return self.to_csv().encode(SPREADSHEET_ENCODING)
+
+    def _columns(self, tokens: list[str], weights: Tensor) -> dict[str, list[Any]]:
+        places, heads, ranks = torch.ones_like(self.slots).nonzero().T  # the three indices of every read
+        return {
+            "position": (places + self.start).tolist(),
+            "token": [tokens[place] for place in places.tolist()],
+            "head": heads.tolist(),
+            "rank": ranks.tolist(),
+            "slot": self.slots.flatten().tolist(),
+            "weight": weights.flatten().tolist(),
+        }
 
 
 def trace_tokens(model: LanguageModel, tokens: Tokens, layer: int, start: int = 0, stop: int | None = None) -> Trace:
@@ -97,3 +120,8 @@ def lookup_steps(model: LanguageModel, ids: list[int], layer: int, head: int) ->
     fields: dict[str, Any] = {**vars(steps), "values": values, "output": steps.weights @ values}
     fields = {name: part.cpu() if isinstance(part, Tensor) else part for name, part in fields.items()}
     return LookupSteps(**fields)
+
+
+def _rounded(weights: Tensor) -> Tensor:
+    """To the digits that float32 holds, which halves the size of a file."""
+    return weights.double().round(decimals=7)

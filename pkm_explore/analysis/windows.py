@@ -53,6 +53,12 @@ def last_window(model: LanguageModel, ids: list[int]) -> Tensor:
     return torch.tensor(sequence[_window_start(len(sequence) - 1, model.context) :], dtype=torch.long)
 
 
+def forgettable(model: LanguageModel, length: int) -> int:
+    """How many of a text's `length` tokens can be dropped from its start without changing any window that follows."""
+    # What is kept starts where a window does, and fills more than one, so that the start token is out of sight.
+    return _window_start(max(length - model.context - 1, 0), model.context)
+
+
 def batched(model: LanguageModel, windows: Iterable[Windows]) -> Iterator[Windows]:
     """Stack windows in order. They are padded on the right, which a causal model cannot notice."""
     most_tokens = 16_384 if model.device.type == "cuda" else 1_024
