@@ -15,12 +15,17 @@ import torch
 from torch import Tensor
 
 from pkm_explore.course import checks
+from pkm_explore.course.watching import SteadyLeastSquares
 from pkm_explore.views.canvas import GREEN, GREY, RED
 from pkm_explore.views.picture import escape
 
 Status = Literal["passed", "unsolved", "wrong", "crashed"]
 HEADLINES = {"passed": "✓ {} is right.", "unsolved": "○ {} is not written yet.", "wrong": "✗ {} is not right yet."}
 HEADLINES["crashed"] = "✗ {} raised an error."
+ABOUT_LSTSQ = (
+    'Outside this check, pass `driver="gelsd"` to `torch.linalg.lstsq`. Its default driver can give wrong results '
+    "when a matrix has a column of zeros."
+)
 
 
 class Mistake(AssertionError):
@@ -69,7 +74,11 @@ class Exercise:
         with torch.random.fork_rng(devices=[]):  # the same cases every time, and no mark on the lesson's randomness
             torch.manual_seed(0)
             try:
-                return Verdict(self.name, "passed", self.test(answer) or "")
+                with SteadyLeastSquares() as least_squares:
+                    remarks = [self.test(answer)]
+                if least_squares.stepped_in:
+                    remarks.append(ABOUT_LSTSQ)
+                return Verdict(self.name, "passed", " ".join(filter(None, remarks)))
             except NotImplementedError:
                 return Verdict(self.name, "unsolved", "Replace `raise NotImplementedError`, and run the cell again.")
             except Mistake as mistake:
@@ -119,6 +128,14 @@ def same(yours: Any, expected: Any, tolerance: float = 1e-4) -> bool:
     except (TypeError, ValueError, RuntimeError):
         return False
     return yours.shape == expected.shape and torch.allclose(yours, expected, rtol=tolerance, atol=tolerance)
+
+
+def several(yours: Any, count: int, otherwise: str) -> tuple[Any, ...]:
+    """The parts of a result that should have `count` of them: a tuple, a list, or one array that unpacks as they do."""
+    unpacks = isinstance(yours, tuple | list) or getattr(yours, "ndim", 0) > 0
+    if not unpacks or len(yours) != count:
+        raise Mistake(otherwise, yours=yours)
+    return tuple(yours)
 
 
 def expect(yours: Any, expected: Any, case: dict[str, Any], *slips: tuple[Any, str], otherwise: str) -> None:

@@ -1,6 +1,5 @@
 import pytest
 import torch
-import torch.nn.functional as F
 
 from pkm_explore.course import check
 from pkm_explore.course.checking import exercises_in
@@ -8,6 +7,9 @@ from pkm_explore.course.checks import lesson_1
 from pkm_explore.course.figures import key_value as figures
 from pkm_explore.course.sample import PASSAGE, read_sample
 from pkm_explore.errors import UserError
+
+GATHERED = "(weights[:, :, None] * values[slots]).sum(1)"
+DENSE = "torch.zeros(len(slots), len(values)).scatter(1, slots, weights) @ values"
 
 
 @pytest.mark.parametrize("name", exercises_in(lesson_1))
@@ -33,6 +35,7 @@ def test_the_solution_passes(answer, name):
         ("read_values", "scores.softmax(-1)", "scores.detach().softmax(-1)", "no gradient reaches scores"),
         ("read_values", ".sum(1)", ".mean(1)", "do not average"),
         ("read_values", "values[slots]", "values[: slots.shape[1]]", "first k rows"),
+        ("read_values", GATHERED, DENSE, "a place for every slot"),
         ("lookup_cost", "N * d_q + k * d", "k * d_q + k * d", "all N must be scored"),
         ("lookup_cost", "N * d_q + k * d", "N * d_q + N * d", "Only k values"),
         ("lookup_cost", "N * d_q + k * d", "40", "Count one multiply-add"),
@@ -44,20 +47,9 @@ def test_a_slip_is_named(answer, name, old, new, message):
     assert message in verdict.message
 
 
-def test_other_right_reads_pass():
-    def with_a_bag(values, slots, scores):
-        return F.embedding_bag(slots, values, per_sample_weights=scores.softmax(-1), mode="sum")
-
-    def with_a_loop(values, slots, scores):
-        return torch.stack([row.softmax(0) @ values[read] for read, row in zip(slots, scores, strict=True)])
-
-    assert lesson_1.read_values.judge(with_a_bag)
-    assert lesson_1.read_values.judge(with_a_loop)
-
-
 @torch.no_grad()
 def test_what_the_lesson_says_of_tinys_block_is_true(tiny):
-    sample, block = read_sample(tiny), tiny.core.network.blocks[2].feed_forward
+    sample, block = read_sample(tiny), tiny.network.blocks[2].feed_forward
     assert "".join(sample.tokens) == PASSAGE
     weights = block[1](block[0](sample.x))
     assert all(sample.tokens[token].strip().isdigit() for token in weights[:, 176].topk(5).indices)

@@ -11,12 +11,13 @@ from pkm_explore.course.checks import lesson_3
 from pkm_explore.course.figures import layer as figures
 from pkm_explore.course.own_layer import keep, pick_up
 from pkm_explore.course.sample import read_sample
-from pkm_explore.memory import reference_path
 
 PARTS = ("read_values", "half_scores", "product_search")
 STEP = "values.index_add_(0, slots.flatten(), -lr * gradients.flatten(0, 1))"
 READ = "sum(read_values(self.values.weight, slots[:, h], scores[:, h]) for h in range(self.H))"
 HEADS = ".view(len(x), self.H, -1)"
+BY_AUTOGRAD = "torch.autograd.grad((s := weights.log().requires_grad_()).softmax(0) @ rows @ g, s)[0]"
+BY_TORCH_FUNC = "torch.func.grad(lambda s: s.softmax(0) @ rows @ g)(weights.log())"
 
 
 @pytest.mark.parametrize("name", exercises_in(lesson_3))
@@ -43,6 +44,11 @@ def test_the_solution_passes(answer, name):
         ("sparse_step", STEP, "values[slots] -= lr * gradients", "read twice"),
         ("sparse_step", "values.index_add_", "return values.index_add", "in place"),
         ("sparse_step", "-lr *", "lr *", "uphill"),
+        ("sparse_step", "values.index_add_", "values += torch.zeros_like(values).index_add_", "a place for every slot"),
+        ("continuous_weights", "scores - scores[:, :1]", "scores - scores[:, -1:]", "overflows"),
+        ("continuous_weights", "scores - scores[:, :1]", "scores - scores.max()", "own best score"),
+        ("score_gradient", "weights * ((rows - y) @ g)", BY_AUTOGRAD, "autograd found it"),
+        ("score_gradient", "weights * ((rows - y) @ g)", BY_TORCH_FUNC, "autograd found it"),
         ("sparse_step", "weights[:, :, None]", "torch.ones_like(weights)[:, :, None]", "scaled by its weight"),
         ("MyMemory", "self.query_norm(self.query(x))", "self.query(x)", "not normalised"),
         ("MyMemory", HEADS, ".view(len(x), 2, self.H, -1).transpose(1, 2).flatten(2)", "into heads first"),
@@ -64,14 +70,13 @@ def test_a_slip_is_named(answer, name, old, new, message):
 
 @torch.no_grad()
 def test_a_layer_made_of_the_lessons_answers_runs_tiny(answer, tiny):
-    layer_class, sample, network = answer("MyMemory"), read_sample(tiny), copy.deepcopy(tiny.core.network)
+    layer_class, sample, network = answer("MyMemory"), read_sample(tiny), copy.deepcopy(tiny.network)
     layer_class.forward.__globals__.update({name: answer(name) for name in PARTS})
     mine = layer_class(64, 128, 4, 8, 64).eval()
     mine.load_state_dict(network.blocks[2].memory.state_dict())
     assert torch.equal(mine.search(sample.x)[1], tiny.trace("".join(sample.tokens)).slots)
     network.blocks[2].memory = torch.nn.Sequential(torch.nn.Flatten(0, 1), mine)
-    with reference_path():
-        torch.testing.assert_close(network(sample.ids), tiny.core.network(sample.ids), atol=1e-3, rtol=0)
+    torch.testing.assert_close(network(sample.ids), tiny.network(sample.ids), atol=1e-3, rtol=0)
 
 
 def test_the_explorations_bear_out_their_predictions():

@@ -5,26 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-from pkm_explore.course.checking import Mistake, exercise, expect, same
+from pkm_explore.course.checking import Mistake, exercise, expect, same, several
+from pkm_explore.course.watching import WorkMeter
 
 
-class _Budget(TorchFunctionMode):
-    """Stops an answer that computes half as many numbers as there are slots. A clock would punish slow laptops."""
-
-    def __init__(self, slots: int) -> None:
-        super().__init__()
-        self.slots, self.computed = slots, 0
-
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
-        result = function(*arguments, **(options or {}))
-        if isinstance(result, Tensor) and result._base is None:  # a view computes nothing
-            self.computed += result.numel()
-        if self.computed > self.slots // 2:
-            advice = "It is right on small cases, but does about as much work as scoring every slot."
-            raise Mistake(advice, slots=self.slots, computed=self.computed)
-        return result
+def _budget(slots: int) -> WorkMeter:
+    """Stops an answer that computes half as many numbers as there are slots."""
+    advice = "It is right on small cases, but does about as much work as scoring every slot."
+    return WorkMeter(slots // 2, Mistake(advice, slots=slots))
 
 
 @exercise(points=10)
@@ -39,7 +28,7 @@ def triple_topk(answer: Callable[..., Any]) -> None:
         scores[part] /= 1000
         _search_the_cube(answer, scores * 100, 6)
     large = torch.randn(3, 1, 100)
-    with _Budget(100**3):
+    with _budget(100**3):
         answer(*large, 8)
 
 
@@ -49,9 +38,7 @@ def _search_the_cube(answer: Callable[..., Any], parts: Tensor, k: int) -> None:
     every_slot = (a[:, :, None, None] + b[:, None, :, None] + c[:, None, None, :]).flatten(1)
     best = every_slot.topk(k)
     found = answer(*parts.clone(), k)
-    if not isinstance(found, tuple | list) or len(found) != 2:
-        raise Mistake("It should return two tensors: the scores, then the slots.")
-    scores, slots = found
+    scores, slots = several(found, 2, "It should return two tensors: the scores, then the slots.")
     expect(
         scores,
         best.values,
@@ -93,7 +80,7 @@ def captured_mass(answer: Callable[..., Any]) -> None:
             otherwise="This is not the share of the full softmax that the best k slots hold.",
         )
     large = torch.randn(2, 1, 1000)
-    with _Budget(1000**2):
+    with _budget(1000**2):
         answer(*large, 8)
 
 
@@ -116,7 +103,7 @@ def slot_place(answer: Callable[..., Any]) -> None:
             otherwise="This is not 1 plus the number of slots that score strictly higher.",
         )
     large = torch.randint(10**6, (2, 2000))
-    with _Budget(2000**2):
+    with _budget(2000**2):
         answer(*large, 1_234_567)
 
 
@@ -159,7 +146,7 @@ def _judge_edit(edit: Any, slots: Tensor, weights: Tensor, change: Tensor, rows:
     moved = outputs(edit)
     if not same(moved[0], change, 1e-3):
         shared = any(len(token.unique()) < token.numel() for token in slots)
-        advice = " Here two heads read the same slot: do their weights add up?" * shared
+        advice = " Here two heads read the same slot: do their weights add up?" if shared else ""
         raise Mistake(f"The output does not move by `change`.{advice}", **case, moved=moved[0])
     if not same(moved[1:], torch.zeros_like(moved[1:]), 1e-3):
         raise Mistake("Token 0 moves as it should, but so does a token that must be kept.", **case, moved=moved)

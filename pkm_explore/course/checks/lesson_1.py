@@ -6,13 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pkm_explore.course.checking import Mistake, exercise, expect
+from pkm_explore.course.checking import Mistake, exercise, expect, several
+from pkm_explore.course.watching import WorkMeter
 
 
-def pair(result: Any, names: str) -> tuple[Any, Any]:
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        raise Mistake(f"It should return two tensors, as in `return {names}`.", yours=result)
-    return result[0], result[1]
+def pair(result: Any, names: str) -> tuple[Any, ...]:
+    return several(result, 2, f"It should return two tensors, as in `return {names}`.")
 
 
 def differentiable(answer: Callable[..., Tensor], **inputs: Tensor) -> None:
@@ -109,6 +108,16 @@ def read_values(answer: Callable[..., Any]) -> str:
     if not answer(values.clone(), slots.clone(), scores + 200).isfinite().all():
         raise Mistake(
             "Scores near 200 give nan, because exp overflows. Use softmax, which subtracts the largest first."
+        )
+    table = torch.randn(5000, 6)
+    with WorkMeter() as work:
+        answer(table, slots, scores)
+    if work.largest >= len(table):
+        raise Mistake(
+            "The result is right, but it builds a tensor with a place for every slot, so its cost grows with the "
+            "table. Fetch only the rows that `slots` names.",
+            N=len(table),
+            largest_tensor=work.largest,
         )
     differentiable(lambda values, scores: answer(values, slots, scores), values=values, scores=scores)
     return "This is the first part of your layer."

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from pkm_explore.course.checking import Mistake, exercise, expect, same
 from pkm_explore.course.checks.lesson_1 import differentiable, pair
+from pkm_explore.course.watching import WorkMeter
 from pkm_explore.memory import flat_topk
 
 
@@ -41,18 +41,6 @@ def half_scores(answer: Callable[..., Any]) -> str:
         )
     differentiable(lambda *parts: torch.cat(list(answer(*parts))), queries=queries, A=A, B=B)
     return "2n scores now stand for all n² slots."
-
-
-class _LargestTensor(TorchFunctionMode):
-    """Notes the size of the largest tensor that is made."""
-
-    size = 0
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if isinstance(result, Tensor):
-            self.size = max(self.size, result.numel())
-        return result
 
 
 def _search_case(answer: Callable[..., Any], a: Tensor, b: Tensor, k: int) -> None:
@@ -101,11 +89,11 @@ def product_search(answer: Callable[..., Any]) -> str:
         a, b = torch.randn(2, T, n, dtype=torch.float64)  # so precise that no two sums tie
         _search_case(answer, a, b, k)
     a, b = torch.randn(2, 1, 100)
-    with _LargestTensor() as largest:
+    with WorkMeter() as work:
         answer(a, b, 3)
-    if largest.size >= 100 * 100:
+    if work.total >= 100 * 100:
         message = "The answer is right, but it scores all n² slots. Take each half's best k first, and add only those."
-        raise Mistake(message, n=100, k=3, largest_tensor=largest.size)
+        raise Mistake(message, n=100, k=3, numbers_computed=work.total)
     differentiable(lambda a, b: answer(a, b, 3)[0], a=a, b=b)
     return "It finds what brute force finds, without scoring every slot."
 

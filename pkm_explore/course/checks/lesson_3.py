@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from pkm_explore.course.checking import Mistake, exercise, expect, same
 from pkm_explore.course.checks.lesson_1 import pair
-from pkm_explore.memory import ProductKeyMemory, TopK, reference_path
+from pkm_explore.course.watching import WorkMeter
+from pkm_explore.memory import ProductKeyMemory, TopK
 from pkm_explore.memory.layer import continuous_softmax
 
 
@@ -57,6 +58,10 @@ def score_gradient(answer: Callable[..., Any]) -> str:
             (-expected, "The sign is the wrong way round. Give the gradient, not the step against it."),
             otherwise="This differs from what autograd finds. Start from the derivative of the softmax in the hint.",
         )
+    with WorkMeter() as work:
+        answer(weights.clone(), rows.clone(), g.clone())
+    if work.used_autograd:
+        raise Mistake("The result is right, but autograd found it. Write out the formula that you derived.")
     return "Autograd agrees."
 
 
@@ -81,9 +86,10 @@ def continuous_weights(answer: Callable[..., Any]) -> str:
             ),
             otherwise="Each weight should be in proportion to exp(its score) − exp(the runner-up's score).",
         )
-    if not same(yours := answer(large := torch.tensor([[202.0, 201, 201]])), [[1, 0]]):
-        message = "Large scores overflow. Subtract each token's best score before exp: the weights stay the same."
-        raise Mistake(message, scores=large, yours=yours)
+    extreme = torch.tensor([[202.0, 201, 201], [200, 100, 0], [-200, -201, -201]])
+    if not same(yours := answer(extreme.clone()), [[1, 0]] * 3):
+        message = "exp overflows here, or gives only zeros. Subtract each token's own best score before exp."
+        raise Mistake(message, scores=extreme, yours=yours, expected=torch.tensor([[1.0, 0]] * 3))
     if not (yours := answer(tied := torch.ones(1, 3))).isfinite().all():
         message = "When all k + 1 scores tie, this divides 0 by 0. Clamp the divisor at a small positive number."
         raise Mistake(message, scores=tied, yours=yours)
@@ -119,6 +125,16 @@ def sparse_step(answer: Callable[..., Any]) -> str:
             (unweighted, "Each read should be scaled by its weight."),
             (values.index_put((rows,), values[rows] - lr * shares), lost),
             otherwise="Row slots[t, c] should move by −lr · weights[t, c] · g[t], for every t and c.",
+        )
+    table = torch.zeros(5000, 4)
+    with WorkMeter() as work:
+        answer(table, slots, weights, g, lr)
+    if work.largest >= len(table):
+        raise Mistake(
+            "The step is right, but it builds a tensor with a place for every slot, so its cost grows with the table. "
+            "Make one change for each read, and add those to `values` directly.",
+            N=len(table),
+            largest_tensor=work.largest,
         )
     return "Its cost depends on the reads, and not on the size of the table."
 
@@ -177,7 +193,7 @@ def _check_layer(yours: Any, library: ProductKeyMemory, x: Tensor) -> None:
 @exercise(points=3)
 def MyMemory(answer: Callable[..., Any]) -> str:
     for T, d, n, heads, k, d_q in ((1, 3, 3, 2, 2, 4), (4, 6, 7, 4, 4, 8), (9, 8, 12, 3, 5, 10)):
-        library = ProductKeyMemory(d, n, heads, k, d_q).eval()
+        library = ProductKeyMemory(d, n, heads, k, d_q, query_norm="batch").eval()
         # Statistics as after training, or leaving the norm out would not show.
         library.get_buffer("query_norm.running_mean").normal_(std=0.3)
         library.get_buffer("query_norm.running_var").uniform_(0.5, 2)
@@ -186,6 +202,6 @@ def MyMemory(answer: Callable[..., Any]) -> str:
             yours.load_state_dict(library.state_dict())
         except RuntimeError as error:
             raise Mistake("The library's weights do not fit: leave __init__ as it was given.", error=error) from None
-        with torch.enable_grad(), reference_path():
+        with torch.enable_grad():
             _check_layer(yours, library, torch.randn(T, d))
     return "It has the library's slots, outputs and gradients."

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pkm_explore.analysis.evaluation import Usage
-from pkm_explore.course.checking import Mistake, exercise, expect, same
+from pkm_explore.course.checking import Mistake, exercise, expect, same, several
 
 EPSILON = 1e-5
 BY_T = "The variance is a mean over T tokens, but you divided by T − 1. Pass correction=0."
@@ -22,8 +22,7 @@ def usage_and_kl(answer: Callable[..., Any]) -> None:
         cases.append((torch.rand(tokens, count).topk(k).indices, torch.randn(tokens, k).softmax(-1), count))
     for slots, weights, count in cases:
         yours, case = answer(slots.clone(), weights.clone(), count), {"slots": slots, "weights": weights, "N": count}
-        if not isinstance(yours, tuple | list) or len(yours) != 2:
-            raise Mistake("Return two numbers: usage, then KL.", yours=yours)
+        yours = several(yours, 2, "Return two numbers: usage, then KL.")
         totals = slots.flatten().bincount(weights.flatten(), count)
         usage, kl, dead = Usage.of(totals)
         expect(

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect
+from pkm_explore.course.checking import Mistake, exercise, expect, several
 
 
 @exercise()
@@ -107,8 +107,7 @@ def cache_vote(answer: Callable[..., Any]) -> None:
 def error_bars(answer: Callable[..., Any]) -> None:
     for scores in [torch.tensor([1.0, 5, 5, 5]), torch.rand(3) * 10, torch.rand(11) * 10]:
         yours, case, count, deviation = answer(scores.clone()), {"scores": scores}, len(scores), scores.std().item()
-        if not isinstance(yours, tuple | list) or len(yours) != 3:
-            raise Mistake("Return three numbers: the mean, the standard deviation and the standard error.", yours=yours)
+        yours = several(yours, 3, "Return three numbers: the mean, the standard deviation and the standard error.")
         expect(yours[0], scores.mean().item(), case, otherwise="The first number should be the mean.")
         expect(
             yours[1],

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pkm_explore.course.checking import Mistake, exercise, expect
-from pkm_explore.memory import reference_path
 from pkm_explore.models.transformer import Block, TransformerConfig
 
 IN_BITS = "That is in bits. Use the natural logarithm."
@@ -38,7 +37,7 @@ def block_with_memory(answer: Callable[..., Any]) -> str:
     expect(answer(x.clone(), *parts), x * 112, case, *named, otherwise="Here x′ should be 2, and y 2 + 10 + 100.")
     memory = {"sub_keys": 4, "heads": 2, "k": 2, "key_dim": 4}
     block, x = Block(TransformerConfig(10, 5, 1, 8, 2, memory=memory), has_memory=True).eval(), torch.randn(2, 5, 8)
-    with reference_path(), torch.no_grad():
+    with torch.no_grad():
         yours = answer(x.clone(), block.attention_norm, block.attention, block.feed_forward, block.memory)
         expect(yours, block(x), {}, otherwise="It differs from the library's layer. Use the four functions as given.")
     return "It gives the same output as the library's layer."

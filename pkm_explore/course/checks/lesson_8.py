@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect
+from pkm_explore.course.checking import Mistake, exercise, expect, several
 
 
 @exercise()
@@ -70,11 +70,10 @@ def stored_numbers(answer: Any) -> str:
     for length, layers, heads, narrow, wide in [[10, 3, 2, 4, 8], [10, 3, 2, 4, 16], *random]:
         case = {"length": length, "L": layers, "H": heads, "d_h": narrow, "d": wide}
         yours = answer(length, layers, heads, narrow, wide)
-        if not isinstance(yours, tuple | list) or len(yours) != 2:
-            raise Mistake("Return two numbers: the count for keys and values, then that for the index.", yours=yours)
+        yours = several(yours, 2, "Return two numbers: the count for keys and values, then that for the index.")
         separate, shared = 2 * layers * heads * narrow * length, wide * length
         expect(
-            tuple(yours),
+            yours,
             (separate, shared),
             case,
             ((2 * layers * heads * wide * length, shared), "A head's keys and values are d_h wide, not d."),
