@@ -1,5 +1,7 @@
 """A figure with controls, shown once the learner has said what they expect of it."""
 
+import importlib
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +15,9 @@ from pkm_explore.views.canvas import BLUE
 from pkm_explore.views.picture import escape
 
 BOX = f"border-left:4px solid {BLUE};background:{BLUE}1a;padding:.5em .8em;max-width:52em;line-height:1.5"
+
+if "google.colab" in sys.modules:  # it shows widgets of our own making only when asked to
+    importlib.import_module("google.colab.output").enable_custom_widget_manager()
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,9 @@ class Exploration(widgets.VBox):
         self.tell = widgets.Button(description="Was I right?")
         self.tell.on_click(self._tell)
         question = widgets.HTML(f'<div style="{BOX}"><b>Predict first.</b> {escape(prediction.question)}</div>')
-        super().__init__([question, self.guess, widgets.HTML("<i>Choose one, and the figure opens.</i>")])
+        super().__init__(
+            [question, self.guess, widgets.HTML("<i>Choose one, and the figure opens. Your first choice counts.</i>")]
+        )
 
     @cached_property
     def figure(self) -> LiveFigure:
@@ -58,23 +65,17 @@ class Exploration(widgets.VBox):
 
     def _open(self, _: Any) -> None:
         self.guess.unobserve(self._open, "value")
+        # Noted apart, since a second click can arrive before the page has locked the buttons.
+        self.chosen, self.guess.disabled = self.guess.value, True
         controls = widgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
         self.children = (*self.children[:2], controls, self.figure, self.tell, self.outcome)
 
     def _tell(self, _: Any) -> None:
-        verdict = "Yes." if self.guess.value == self.prediction.answer else f"No: {self.prediction.answer}."
+        verdict = "Yes." if self.chosen == self.prediction.answer else f"No: {self.prediction.answer}."
         self.outcome.value = f'<div style="{BOX}"><b>{escape(verdict)}</b> {escape(self.prediction.reason)}</div>'
 
     def _redraw(self, _: Any) -> None:
-        new, shown = self._drawn(), self.figure
-        if [trace.type for trace in new.data] != [trace.type for trace in shown.data]:
-            shown.data = []
-            shown.add_traces(new.data)
-        with shown.batch_update():  # in place, so that the figure does not flicker
-            for old, trace in zip(shown.data, new.data, strict=True):
-                old.update(trace.to_plotly_json(), overwrite=True)
-            layout = {"annotations": [], "shapes": []} | new.layout.to_plotly_json()
-            shown.layout.update({name: part for name, part in layout.items() if name != "template"}, overwrite=True)
+        self.figure.show(self._drawn())
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         """A viewer without widgets still gets the question, with the answer folded away."""

@@ -5,6 +5,7 @@ import socket
 import sys
 from pathlib import Path
 
+from pkm_explore.course.saving import wait_for_saves_on_ctrl_c
 from pkm_explore.errors import UserError
 
 # Jupyter reads the "python" of the kernel in there as the Python that runs the server.
@@ -19,7 +20,7 @@ def open_lab(folder: Path, page: str, port: int | None, browser: bool) -> None:
         try:
             socket.create_server(("127.0.0.1", port)).close()
         except OSError as error:
-            raise UserError(f"Cannot listen on port {port}: choose another with --port") from error
+            raise UserError(f"Cannot listen on port {port}: choose another", settings=["port"]) from error
     _put_first("JUPYTER_PATH", SETTINGS)  # before a "python3" kernel that another installation has registered
     _put_first("PATH", Path(sys.executable).parent)  # for `!pkm-explore` in a cell, and for the terminal
     options = {
@@ -27,7 +28,7 @@ def open_lab(folder: Path, page: str, port: int | None, browser: bool) -> None:
         "ServerApp.ip": "127.0.0.1",
         "ServerApp.allow_root": True,
         "ServerApp.log_level": "ERROR",
-        "ServerApp.answer_yes": True,
+        "ContentsManager.pre_save_hook": "pkm_explore.course.saving.replace_widgets",
         "LabApp.log_level": "ERROR",
         "LabApp.open_browser": browser,
         "LabApp.default_url": f"/lab/tree/{page}",
@@ -40,7 +41,9 @@ def open_lab(folder: Path, page: str, port: int | None, browser: bool) -> None:
         options |= {"ServerApp.port": port, "ServerApp.port_retries": 0}
     if _can_encrypt():  # or each kernel prints an alarming warning
         options["MappingKernelManager.transport_encryption"] = "auto"
-    LabApp.launch_instance([f"--{name}={value}" for name, value in options.items()])
+    server = LabApp.initialize_server([f"--{name}={value}" for name, value in options.items()])
+    wait_for_saves_on_ctrl_c(server)
+    server.start()
 
 
 def _can_encrypt() -> bool:

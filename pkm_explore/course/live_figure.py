@@ -1,24 +1,26 @@
-"""A Plotly widget that also works on a slow machine.
+"""A Plotly figure in a notebook that can be replaced without flicker, even on a slow machine."""
 
-anywidget gives a widget's script two seconds to load, and otherwise ignores all that Python sends it, which leaves
-empty axes. Plotly's script is 5 MB. Here it travels as a string, and is run when a page first draws a figure.
-"""
+from pathlib import Path
 
-import json
-
+import anywidget
+import ipywidgets as widgets
 import plotly.graph_objects as go
-
-LOADER = """
-export default {
-  async render({ model, el }) {
-    globalThis.pkmPlotlyWidget ??= import(URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
-    const widget = (await globalThis.pkmPlotlyWidget).default();
-    widget.initialize({ model });
-    return widget.render({ model, el });
-  },
-};
-"""
+import traitlets
+from plotly.offline import get_plotlyjs
 
 
-class LiveFigure(go.FigureWidget):
-    _esm = f"const source = {json.dumps(str(go.FigureWidget._esm))};{LOADER}"
+class LiveFigure(anywidget.AnyWidget):
+    _esm = Path(__file__).with_suffix(".js")
+    library = traitlets.Unicode().tag(sync=True)
+    described = traitlets.Unicode().tag(sync=True)
+    """The whole figure, as JSON."""
+
+    def __init__(self, figure: go.Figure) -> None:
+        super().__init__(library=get_plotlyjs(), described=figure.to_json())
+        # If a busy page takes over two seconds to set an anywidget up, the widget ignores Python from then on. So new
+        # figures go to an ordinary widget that is never shown, and the page itself copies them across.
+        self._carrier = widgets.Label(self.described)
+        self._link = widgets.jsdlink((self._carrier, "value"), (self, "described"))
+
+    def show(self, figure: go.Figure) -> None:
+        self._carrier.value = figure.to_json()

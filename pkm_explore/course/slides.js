@@ -2,6 +2,7 @@
 const pages = [...document.querySelectorAll(".page")];
 const modes = document.body.classList;
 const speaking = location.search === "?speaker";
+const address = location.href.split(/[?#]/)[0]; // in full, since JupyterLab's viewer changes what relative ones mean
 let partner = speaking ? window.opener : null;
 let at = 0;
 let step = 0;
@@ -12,7 +13,7 @@ function show(page, upTo = 0) {
   [at, step] = [page, upTo];
   pages.forEach((each, number) => each.classList.toggle("current", number === at));
   stepsOf(at).forEach((each, number) => each.classList.toggle("waiting", number > step));
-  if (location.hash !== `#${at + 1}`) location.replace(`#${at + 1}`);
+  if (location.hash !== `#${at + 1}`) location.replace(`${address}${location.search}#${at + 1}`);
 }
 
 function tellPartner() {
@@ -39,8 +40,16 @@ function fit() {
   document.body.style.setProperty("--scale", Math.min(width / 1280, innerHeight / 720));
 }
 
+function toggleNotes() {
+  modes.toggle("noted");
+  fit();
+}
+
+// Where no second window can be had, as inside JupyterLab, the notes open in this one.
 function openSpeakerWindow() {
-  if (!speaking) partner = window.open(`?speaker#${at + 1}`, "speaker", "popup,width=1200,height=640");
+  if (speaking) return;
+  if (window === top) partner = window.open(`${address}?speaker#${at + 1}`, "speaker", "popup,width=1200,height=640");
+  if (!partner) toggleNotes();
 }
 
 const fullScreen = () => (document.fullscreenElement ? document.exitFullscreen() : document.body.requestFullscreen());
@@ -55,7 +64,7 @@ const actions = {
   f: fullScreen, f5: fullScreen,
   b: blacken, ".": blacken,
   s: openSpeakerWindow,
-  n: () => { modes.toggle("noted"); fit(); },
+  n: toggleNotes,
   "?": () => modes.toggle("helping"),
   escape: () => modes.remove("helping", "black"),
 };
@@ -75,9 +84,14 @@ addEventListener("click", (event) => {
 });
 
 addEventListener("message", ({ source, data }) => {
-  // After a reload this window has forgotten the one that it opened.
   if (source !== partner && source?.opener !== window) return;
+  const stranger = source !== partner;
   partner = source;
+  if (data.greeting) {
+    if (!stranger) return;
+    if (data.at === at) show(at, Math.max(step, data.step)); // the address holds the slide, but not the step
+    return tellPartner();
+  }
   modes.toggle("black", data.black);
   show(data.at, data.step);
 });
@@ -99,6 +113,9 @@ if (speaking) {
   clock.onclick = () => { started = Date.now(); tick(); };
   setInterval(tick, 1000);
   tick();
+  // A reload makes the projector's window forget this one, so this one keeps introducing itself.
+  setInterval(() => partner?.postMessage({ greeting: true, at, step }, "*"), 200);
 }
+modes.add("running");
 fit();
 followAddress();

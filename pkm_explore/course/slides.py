@@ -28,6 +28,10 @@ KEYS = {
     "N": "notes in this window, and on paper",
     "?": "this list",
 }
+WITHOUT_SCRIPTS = (
+    "These are all the slides, with their notes. To present them, open this file in your browser, from your file "
+    "manager. To step through them inside JupyterLab, press Trust HTML above, and then click the slide."
+)
 
 
 class Slide(NamedTuple):
@@ -82,7 +86,8 @@ def write_slides(source: Path | str, path: Path | str) -> None:
         path,
         '<!doctype html><html lang="en-GB"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
-        f"<title>{escape(slides[0].title)}</title><style>{PICTURE_CSS}{CSS}</style></head><body>{''.join(pages)}"
+        f"<title>{escape(slides[0].title)}</title><style>{PICTURE_CSS}{CSS}</style></head><body>"
+        f"<noscript><p>{WITHOUT_SCRIPTS}</p></noscript>{''.join(pages)}"
         f'<table id="keys">{keys}</table><button id="clock" title="Start the clock again"></button>'
         f"<script>{JS}</script></body></html>",
     )

@@ -1,15 +1,30 @@
 """`pkm-explore course`."""
 
 import re
+import signal
 import socket
 import subprocess
 import sys
 
 import nbformat
+import psutil
 import pytest
 
 from pkm_explore.course.handout import START
 from pkm_explore.course.materials import NOTEBOOKS, lessons
+from pkm_explore.course.saving import RUN_AGAIN
+
+# anywidget gives a widget two seconds to set itself up. Here they have always passed, as on a machine under heavy load.
+TOO_BUSY_FOR_ANYWIDGET = """() => {
+    const timeout = AbortSignal.timeout.bind(AbortSignal);
+    AbortSignal.timeout = (time) => timeout(time === 2000 ? 0 : time);
+}"""
+TYPE_AND_RUN = """async (code) => {
+    const notebook = jupyterapp.shell.currentWidget.content;
+    notebook.activeCellIndex = 1;
+    notebook.activeCell.model.sharedModel.setSource(code);
+    await jupyterapp.commands.execute("notebook:run-cell");
+}"""
 
 
 def files_in(folder):
@@ -51,7 +66,7 @@ def test_a_mistake_gets_one_line(command, tmp_path):
     assert "is a file" in command("course", tmp_path / "file").error
     assert "originals" in command("course", NOTEBOOKS, "--no-launch").error
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        assert "--port" in command("course", tmp_path / "copy", "--port", busy.getsockname()[1]).error
+        assert "choose another" in command("course", tmp_path / "copy", "--port", busy.getsockname()[1]).error
 
 
 def test_it_does_not_wait_for_torch(tmp_path):
@@ -62,7 +77,7 @@ def test_it_does_not_wait_for_torch(tmp_path):
 
 
 @pytest.mark.browser
-def test_a_slider_of_lesson_2_changes_its_figure_in_jupyterlab(jupyter_lab, tmp_path):
+def test_in_jupyterlab_a_slider_changes_its_figure_and_ctrl_c_loses_nothing(jupyter_lab, tmp_path):
     from playwright.sync_api import expect
 
     (lesson,) = (lesson for lesson in lessons() if lesson.number == 2)
@@ -73,6 +88,7 @@ def test_a_slider_of_lesson_2_changes_its_figure_in_jupyterlab(jupyter_lab, tmp_
         assert page.context.browser.new_context().request.get(f"{lab.root}api/contents").status == 403
         page.get_by_role("link", name=lesson.title).click()
         lab.wait_for(f"{lesson.name}.ipynb")
+        page.evaluate(TOO_BUSY_FOR_ANYWIDGET)
         page.evaluate(
             """async place => {
                 const notebook = jupyterapp.shell.currentWidget.content;
@@ -92,5 +108,14 @@ def test_a_slider_of_lesson_2_changes_its_figure_in_jupyterlab(jupyter_lab, tmp_
         expect(plot.locator(".gtitle")).to_contain_text("k = 9", timeout=60_000)
         expect(grid).not_to_have_attribute("href", before, timeout=60_000)
         assert before.startswith("data:image")
+        expect(cell.get_by_role("radio").last).to_be_disabled()
         assert [url for url in lab.requests if url.startswith("http") and not url.startswith(lab.root)] == []
         assert not any("/lab/api/news" in url or "/lab/api/update" in url for url in lab.requests)
+
+        (server,) = (child for child in psutil.Process().children() if str(tmp_path) in child.cmdline())
+        page.evaluate(TYPE_AND_RUN, "my_answer = 42")
+        server.send_signal(signal.SIGINT)
+        server.wait(120)
+    saved = nbformat.read(tmp_path / f"{lesson.name}.ipynb", as_version=4).cells
+    assert saved[1].source == "my_answer = 42"
+    assert [output.data for output in saved[place].outputs] == [{"text/plain": RUN_AGAIN}]

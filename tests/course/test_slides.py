@@ -171,3 +171,29 @@ def test_only_the_speaker_sees_the_notes_and_the_windows_follow_each_other(small
     audience.get_by_text("Asked.").wait_for()
     audience.keyboard.press("End")
     speaker.get_by_text("Slide 3 · minutes 3 to 4").wait_for()
+
+    audience.reload()
+    audience.keyboard.press("Home")
+    speaker.get_by_text("Slide 1 · minutes 0 to 1").wait_for()
+
+
+@pytest.mark.browser
+def test_the_slides_and_their_notes_show_in_a_frame_like_jupyterlabs(small_deck, browser):
+    """Its viewer loads a copy with another base address, and allows scripts only once the file is trusted."""
+    page = browser.new_page()
+    copy = small_deck.read_text(encoding="utf-8").replace("<head>", '<head><base href="file:///elsewhere/">')
+    embed = """([copy, sandbox]) => {
+        const src = URL.createObjectURL(new Blob([copy], { type: "text/html" }));
+        document.body.innerHTML = `<iframe sandbox="${sandbox}" src="${src}" width="1000" height="600"></iframe>`;
+    }"""
+    frame = page.frame_locator("iframe")
+    page.evaluate(embed, [copy, "allow-same-origin"])
+    for text in ("A secret.", "Answered."):
+        frame.get_by_text(text).wait_for()
+    page.evaluate(embed, [copy, "allow-same-origin allow-scripts allow-popups"])
+    frame.locator(".running").click()
+    page.keyboard.press("End")
+    frame.get_by_text("Three").wait_for()
+    page.keyboard.press("s")
+    frame.get_by_text("Slide 3 · minutes 3 to 4").wait_for()
+    page.close()
