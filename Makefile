@@ -23,7 +23,7 @@ lessons: .venv/dev-installed  ## writes the notebooks from their sources
 	$(BIN)/python scripts/lessons.py
 
 site: .venv/dev-installed  ## writes site/; LESSONS="2 3" picks some
-	$(BIN)/python -m scripts.website
+	$(BIN)/python -m scripts.build_site
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Executes a notebook of the course as a learner would: in an empty folder, and offline unless it fetches a model."""
 
+import copy
 import os
 import tempfile
 import threading
@@ -14,8 +15,11 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 
 from pkm_explore.course.materials import Lesson, lessons
+from pkm_explore.course.saving import WIDGET
+from pkm_explore.views.picture import CSS
 
 NEED_THE_HUB = ("07-",)
+PLOTLY = "application/vnd.plotly.v1+json"
 
 
 class Executed(NamedTuple):
@@ -55,3 +59,28 @@ def execute(path: Path, afterwards: str = "") -> Executed:
             finished.set()
     notebook.cells.pop()
     return Executed(notebook, peak)
+
+
+def without_widgets(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    """A copy for readers with no kernel. A widget gives way to what it was showing, with no controls, and a note."""
+    notebook = copy.deepcopy(executed)
+    states = notebook.metadata.pop("widgets", {}).get("application/vnd.jupyter.widget-state+json", {}).get("state", {})
+
+    def showing(name: str) -> str:
+        state = states.get(name.removeprefix("IPY_MODEL_"), {}).get("state", {})
+        if state.get("_model_name") == "HTMLModel":
+            return state.get("value", "")
+        if "html" in state:  # the token view
+            return f'<style>{CSS}</style><div class="pkm notebook">{state["html"]}</div>'
+        return "".join(showing(child) for child in state.get("children", []))
+
+    for cell in notebook.cells:
+        for output in list(cell.get("outputs", [])):
+            if widget := output.get("data", {}).get(WIDGET):
+                still = output.data.get("text/html") or showing(widget["model_id"])
+                note = "*When you run the notebook, this part is interactive.*"
+                cell.outputs.append(nbformat.v4.new_output("display_data", {"text/markdown": note}))
+                output.data = {"text/html": still}
+                if not still:
+                    cell.outputs.remove(output)
+    return notebook

@@ -13,7 +13,7 @@ import nbformat
 from pkm_explore.course.materials import KERNEL, NOTEBOOKS
 
 SOLUTION = re.compile(r"^( *)# SOLUTION\n(.*?)\n *# END SOLUTION$", re.MULTILINE | re.DOTALL)
-SET_UP = Path(__file__).with_name("setup_cell.py").read_text(encoding="utf-8").strip()
+SET_UP = Path(__file__).with_name("setup_cell.ipy").read_text(encoding="utf-8").strip()
 FOLDED = {"jupyter": {"source_hidden": True}, "cellView": "form"}  # in JupyterLab and in Colab
 EXPLORATION = "# @title An exploration: run this cell. Its code is folded, because it gives the answer away."
 
@@ -28,7 +28,7 @@ def notebook_text(source: Path, solved: bool) -> str:
         cell.source = SOLUTION.sub(r"\2" if solved else r"\1raise NotImplementedError  # your code here", cell.source)
         if "# SOLUTION" in cell.source or "# END SOLUTION" in cell.source:
             raise ValueError(f"{source.name}: a solution's marks do not pair up in cell {number}")
-        if cell.cell_type == "code" and "Prediction(" in cell.source:
+        if cell.cell_type == "code" and "exploration(" in cell.source:
             cell.metadata.update(FOLDED)
             cell.source = f"{EXPLORATION}\n{cell.source}"
         cell.id = f"cell-{number}"  # not random, so that the same source always gives the same file

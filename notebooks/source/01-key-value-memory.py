@@ -55,6 +55,7 @@ from pkm_explore.course import Prediction, check, exploration
 from pkm_explore.course.figures import key_value as figures
 from pkm_explore.course.own_layer import keep
 from pkm_explore.course.sample import read_sample
+from pkm_explore.views.canvas import ORANGE
 from pkm_explore.views.tokens import token_strip
 
 _ = torch.manual_seed(0)
@@ -91,7 +92,7 @@ figures.table_lookup(x, K, V, weights=torch.relu(K @ x), rule="ReLU")
 
 # %%
 model = pkm.load("tiny", device="cpu")
-network = model.core.network.requires_grad_(False)
+network = model.network.requires_grad_(False)
 block = network.blocks[2].feed_forward
 block
 
@@ -127,7 +128,8 @@ check(keys_and_values)
 sample = read_sample(model)  # a short text, and the block's input x for each of its tokens
 weights = block[1](block[0](sample.x))  # (T, N)
 slot = 176
-token_strip(sample.tokens, weights[:, slot].clamp(min=0).tolist(), f"weight of slot {slot}", most=5, name=None)
+on_slot = weights[:, slot].clamp(min=0).tolist()
+token_strip(sample.tokens, on_slot, f"weight on slot {slot}", most=5, colour=ORANGE, name=None)
 
 # %% [markdown]
 # It fires most on digits. And what does its value say? A token's vector, its **state**, passes through the model's
@@ -137,7 +139,7 @@ token_strip(sample.tokens, weights[:, slot].clamp(min=0).tolist(), f"weight of s
 # %%
 values = block[2](torch.eye(256)) - block[2].bias  # what the block adds when one unit is 1 and the others are 0
 raised = network.unembedding(values[slot] * network.final_norm.weight)
-[model.core.tokenizer.decode([token]) for token in raised.topk(8).indices.tolist()]
+[model.tokenizer.decode([token]) for token in raised.topk(8).indices.tolist()]
 
 # %% [markdown]
 # So this slot holds a rule: *after digits, expect more digits, or a per cent sign*. Geva et al. (2021) found many such

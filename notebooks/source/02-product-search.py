@@ -383,7 +383,7 @@ for n in (32, 128, 512):
     times = []
     for flat in (True, False):
         layer = pkm.ProductKeyMemory(16, sub_keys=n, heads=1, k=8, key_dim=32, flat_keys=flat).eval()
-        with torch.no_grad(), pkm.memory.reference_path():  # plain PyTorch, without the compiled kernels
+        with torch.no_grad():
             times.append(1000 * min(timeit.repeat(partial(layer, x), number=1, repeat=3)))
     print(f"{n * n:>7,} slots: flat keys {times[0]:6.1f} ms, product keys {times[1]:4.1f} ms")
 

@@ -29,7 +29,6 @@ from pkm_explore import results
 from pkm_explore.course import Prediction, check, exploration
 from pkm_explore.course.figures import layer as figures
 from pkm_explore.course.sample import read_sample
-from pkm_explore.memory import reference_path  # plain PyTorch, so that we need not wait for kernels to compile
 from pkm_explore.views.grids import read_grid
 
 _ = torch.manual_seed(0)
@@ -123,8 +122,7 @@ results.plot("heads")
 
 # %%
 small = pkm.ProductKeyMemory(16, sub_keys=8, heads=1, k=4, key_dim=8, query_norm="none")
-with reference_path():
-    small(torch.randn(16)).square().sum().backward()
+small(torch.randn(16)).square().sum().backward()
 figures.gradient_map(small)
 
 # %% [markdown]
@@ -315,14 +313,13 @@ figures.rows_that_move()
 optimizers = {"Adam": lambda layer: torch.optim.Adam(layer.parameters()), "row-wise": pkm.make_optimizer}
 for name, make in optimizers.items():
     torch.manual_seed(0)
-    layer = pkm.ProductKeyMemory(64, sub_keys=128, heads=4, k=8, key_dim=32)
+    layer = pkm.ProductKeyMemory(64, sub_keys=128, heads=4, k=8, key_dim=32, query_norm="batch")
     optimizer, table = make(layer), layer.values.weight
     for _ in range(5):
         before = table.detach().clone()
         optimizer.zero_grad()
-        with reference_path():
-            layer(torch.randn(8, 64)).square().sum().backward()
-            optimizer.step()
+        layer(torch.randn(8, 64)).square().sum().backward()
+        optimizer.step()
     moved, state = (table != before).any(1).sum(), sum(part.numel() for part in optimizer.state[table].values())
     print(f"{name:>8}: the last step made {8 * 4 * 8} reads and moved {moved:>5,} rows; state of {state:>9,} numbers")
 
@@ -458,10 +455,10 @@ if check(MyMemory):
 sample = read_sample(model)
 print("".join(sample.tokens), "…\n")
 if check(MyMemory):
-    theirs = model.core.network.blocks[2].memory
+    theirs = model.memory()
     mine = MyMemory(d=64, n=128, H=4, k=8, d_q=64).eval()
     mine.load_state_dict(theirs.state_dict())
-    with torch.no_grad(), reference_path():
+    with torch.no_grad():
         agree = mine.search(sample.x)[1] == theirs.search(theirs.queries(sample.x)).slots
         y = theirs(sample.x)
         difference = (mine(sample.x) - y).abs().max()
@@ -476,16 +473,16 @@ if check(MyMemory):
 
 # %%
 if check(MyMemory):
-    network = copy.deepcopy(model.core.network)
+    network = copy.deepcopy(model.network)
     network.blocks[2].memory = nn.Sequential(nn.Flatten(0, 1), copy.deepcopy(mine))  # (1, T, d) -> (T, d)
-    with torch.no_grad(), reference_path():
-        runs = {"the library's layer": model.core.network(sample.ids)[0], "your layer": network(sample.ids)[0]}
+    with torch.no_grad():
+        runs = {"the library's layer": model.network(sample.ids)[0], "your layer": network(sample.ids)[0]}
         network.blocks[2].memory[1].values.weight.zero_()
         runs["yours, emptied"] = network(sample.ids)[0]
     for name, logits in runs.items():
         loss = nn.functional.cross_entropy(logits[:-1], sample.ids[0, 1:])
         chance, token = logits[-1].softmax(-1).max(-1)
-        print(f"{name:>19}: loss {loss:.4f}, next token {model.core.tokenizer.decode([int(token)])!r} ({chance:.1%})")
+        print(f"{name:>19}: loss {loss:.4f}, next token {model.tokenizer.decode([int(token)])!r} ({chance:.1%})")
 
 # %% [markdown]
 # If the first two lines agree, a language model has just run on your code. The library's layer adds options, a mask for

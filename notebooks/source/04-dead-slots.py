@@ -29,7 +29,6 @@ from pkm_explore import results
 from pkm_explore.analysis.evaluation import Usage
 from pkm_explore.course import Prediction, check, exploration
 from pkm_explore.course.figures import collapse, query_spread
-from pkm_explore.memory import reference_path
 from pkm_explore.views.grids import usage_grid
 
 # %% [markdown]
@@ -114,7 +113,6 @@ torch.manual_seed(0)
 inputs, labels = torch.randn(2048, 32), torch.randint(32, (2048,))
 
 
-@reference_path()  # plain PyTorch: the fast kernels would take longer to compile than this takes to run
 def train(query_norm, rate=0.1, activation=nn.GELU, seed=1):
     torch.manual_seed(seed)
     memory = pkm.ProductKeyMemory(128, sub_keys=32, heads=1, k=4, key_dim=16, out_dim=32, query_norm=query_norm)
@@ -357,9 +355,8 @@ def real_queries(share, masked):
     return memory.queries(batch, mask if masked else None)[mask]
 
 
-with reference_path():
-    trap = query_spread.padding(memory, real_queries, shown=0.75)
-trap
+# %%
+query_spread.padding(memory, real_queries, shown=0.75)
 
 # %% [markdown]
 # With the padding counted, the real queries slide off centre (left), and use grows less even (right). Nothing crashes,
@@ -395,9 +392,8 @@ check(normalise_real_tokens)
 # %%
 text, other_ending = inputs[:8], torch.cat([inputs[:4], inputs[100:104]])
 for mode in ("train", "eval"):
-    with reference_path():
-        memory.train(mode == "train")
-        change = (memory(text)[0] - memory(other_ending)[0]).abs().max()
+    memory.train(mode == "train")
+    change = (memory(text)[0] - memory(other_ending)[0]).abs().max()
     print(f"In {mode} mode, a new ending changes the first token's output by {change:.3f}")
 
 # %% [markdown]

@@ -29,7 +29,6 @@ from pkm_explore import results
 from pkm_explore.course import Prediction, check, exploration
 from pkm_explore.course.figures import capacity
 from pkm_explore.course.rivals import Cache, Experts, FeedForward
-from pkm_explore.memory import reference_path
 
 # %% [markdown]
 # ## Facts that cannot be compressed
@@ -89,16 +88,16 @@ check(bits_learned)
 # 320 steps. Each has its own learning rate: the best of 0.01, 0.03 and 0.1, in a trial on other facts.
 
 # %%
+MEMORY = {"sub_keys": 32, "heads": 2, "k": 4, "key_dim": 16, "query_norm": "batch"}
 BLOCKS = {  # how to make each, and its learning rate
     "feed-forward": (lambda: FeedForward(d, hidden=64), 0.1),
     "wide feed-forward": (lambda: FeedForward(d, hidden=512), 0.03),
     "experts": (lambda: Experts(d, experts=16, hidden=32, k=2), 0.03),
-    "flat keys": (lambda: pkm.ProductKeyMemory(d, sub_keys=32, heads=2, k=4, key_dim=16, flat_keys=True), 0.03),
-    "product keys": (lambda: pkm.ProductKeyMemory(d, sub_keys=32, heads=2, k=4, key_dim=16), 0.03),
+    "flat keys": (lambda: pkm.ProductKeyMemory(d, **MEMORY, flat_keys=True), 0.03),
+    "product keys": (lambda: pkm.ProductKeyMemory(d, **MEMORY), 0.03),
 }
 
 
-@reference_path()  # plain PyTorch: the fast kernels would take longer to compile than this takes to run
 def learn(name, inputs, labels, steps=320):
     make, rate = BLOCKS[name]
     model = nn.Sequential(make(), nn.Linear(d, C))
@@ -112,7 +111,6 @@ def learn(name, inputs, labels, steps=320):
     return model.eval()
 
 
-@reference_path()
 @torch.no_grad()
 def recall(model, inputs, labels):
     return (model(inputs).argmax(-1) == labels).float().mean().item()

@@ -25,8 +25,9 @@ from ipywidgets import SelectionSlider
 
 import pkm_explore as pkm
 from pkm_explore import results
-from pkm_explore.course import Prediction, check, exploration, own_model
+from pkm_explore.course import check, exploration, own_model
 from pkm_explore.course.figures import language_model
+from pkm_explore.views.canvas import ORANGE
 from pkm_explore.views.grids import busiest_slots
 from pkm_explore.views.tokens import token_strip
 
@@ -39,9 +40,10 @@ from pkm_explore.views.tokens import token_strip
 
 # %%
 MY_TEXT = None  # ← your own text, such as "novel.txt" or "notes/"
+FIELD = None  # ← for a CSV or JSON file: the column or field that holds the text, if it is not called "text"
 PRESET, DEVICE = "lesson", "cpu"  # ← with a GPU and plenty of text: "gpu", "cuda"
 
-text, recipe = own_model.read(MY_TEXT), own_model.preset(PRESET, DEVICE)
+text, recipe = own_model.read(MY_TEXT, FIELD), own_model.preset(PRESET, DEVICE)
 text
 
 # %% [markdown]
@@ -234,18 +236,12 @@ language_model.scoreboard(models, text)
 # %%
 sample = text.held_out[:2500]
 losses = {factor: language_model.scaled_losses(model, sample, factor) for factor in (0, 0.5, 1, 1.5, 2, 2.5, 3)}
-tokens = model.core.tokenizer.split(sample).pieces
+tokens = model.tokenizer.split(sample).pieces
 
 # %%
 exploration(
     lambda factor: language_model.token_shifts(tokens, losses, factor),
-    Prediction(
-        "The model does worse without its memory. What happens to the mean loss with three times as much of it?",
-        ["It falls", "It stays about the same", "It rises"],
-        "It rises",
-        "Training has already set the size of the values to suit the rest of the model. Some tokens gain from a louder "
-        "memory (blue), but where its guess is wrong, it is now wrong with more confidence (orange).",
-    ),
+    language_model.louder_memory(losses),
     factor=SelectionSlider(options=list(losses), value=0),
 )
 
@@ -308,7 +304,7 @@ trace = model.trace(text.passage)
 slot = busiest_slots(trace, 1)[0]
 print(f"Slot {slot} promotes: {model.slot(slot).label.promotes}")
 weights = trace.weight_on(slot).tolist()
-token_strip(trace.tokens, weights, f"weight on slot {slot}", most=round(max(weights), 2), name=None)
+token_strip(trace.tokens, weights, f"weight on slot {slot}", most=round(max(weights), 2), colour=ORANGE, name=None)
 
 # %% [markdown]
 # `pkm.explore` does this for every token and slot. Click a token, and then one of its slots. In so small a model,

@@ -22,8 +22,6 @@ import torch
 import torch.nn.functional as F
 
 import pkm_explore as pkm
-from pkm_explore.analysis.interventions import with_changes
-from pkm_explore.analysis.prediction import next_log_probabilities, top_tokens
 from pkm_explore.course import Prediction, check, exploration, figure
 from pkm_explore.course.figures.slot_reading import neighbours_on_map, next_token_bars, push_panels, spill_figure
 from pkm_explore.views.canvas import BLUE, GREY, ORANGE
@@ -49,7 +47,7 @@ print(model.notice)
 # %%
 text = "She died at the age of 66 in the south of France, after years of illness."
 trace = model.trace(text)
-token_strip(trace.tokens, trace.weight_on(14559).tolist(), "weight on slot 14559", most=0.2)
+token_strip(trace.tokens, trace.weight_on(14559).tolist(), "weight on slot 14559", most=0.2, colour=ORANGE)
 
 # %% [markdown]
 # Only the "of" in "at the age of" reads it. The query comes from the hidden state, which holds the context as well as
@@ -165,14 +163,13 @@ slot_list("Eight random slots", slots.labelled((m, int(slots.index.reads[m])) fo
 # Here are the strongest pushes of three vectors. Two are values of this memory, and **one is random noise**. Which?
 
 # %%
-layer = model.layers[0]
-V = model.core.values(layer, torch.arange(config.slots))
-U, g = model.core.unembedding.detach(), model.core.final_norm.weight.detach()
+V = model.values()
+U, g = model.unembedding.detach(), model.final_norm.weight.detach()
 
 
 def promoted(value, count=8):
     p = U @ (g * (value - value.mean()))
-    return top_tokens(model.core, (p - p.mean()) / slots.index.typical_pushes, count)
+    return model.top_tokens((p - p.mean()) / slots.index.typical_pushes, count)
 
 
 noise = F.normalize(torch.randn(V.shape[1], generator=torch.Generator().manual_seed(2)), dim=0) * V[13926].norm()
@@ -226,7 +223,6 @@ check(logit_pushes)
 
 # %%
 prompt = "The doctor prescribed"
-ids = model.trace(prompt).ids
 medicines = [token for token, _ in report.promotes]
 medicine_ids = [model.trace(token).ids[0] for token in medicines]
 FACTORS = [0, 1, 2, 3, 5, 10, 20, 30]
@@ -234,8 +230,7 @@ FACTORS = [0, 1, 2, 3, 5, 10, 20, 30]
 
 def predicted(change):
     """The next token's probabilities when `change` is added to the medicine slot's value."""
-    edited = with_changes(model.core, layer, torch.tensor([13926]), change[None], "Changed slot 13926")
-    return next_log_probabilities(edited, ids).exp()
+    return model.add_to_values([13926], change[None]).log_probabilities(prompt).exp()
 
 
 def draw_boost(factor):
@@ -440,7 +435,7 @@ def last_weights(prompt):
 
 def chances_of_rome(version):
     rome = model.trace(" Rome").ids[0]
-    return [float(next_log_probabilities(version.core, model.trace(prompt).ids)[rome].exp()) for prompt in prompts]
+    return [float(version.log_probabilities(prompt)[rome].exp()) for prompt in prompts]
 
 
 u = last_weights(fact)

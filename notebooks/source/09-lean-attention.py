@@ -157,7 +157,7 @@ exploration(
 
 # %%
 counts = [1, 2, 4, 8, 16]
-trained = [block.attention for block in pkm.load("tiny", device="cpu").core.network.blocks]
+trained = [block.attention for block in pkm.load("tiny", device="cpu").network.blocks]
 groups = {"untrained heads": [LeanAttention(64, heads) for heads in counts], "the trained heads of tiny": trained}
 
 kept = figure("How much of a standard head lies in its own slice?", "heads, H", "share of C kept")
@@ -300,7 +300,7 @@ runs = {kind: learn_to_look_back(kind) for kind in ("standard", "efficient", "su
 runs["standard, with rotary positions"] = learn_to_look_back("standard", rotary=True)
 
 curves = figure("Copy the token from two places back (one run each)", "step", "mean squared error")
-for (name, (_, losses)), colour in zip(runs.items(), (GREY, GREEN, PINK, BLUE), strict=True):
+for (name, (_, losses)), colour in zip(runs.items(), (BLUE, GREEN, PINK, GREY), strict=True):
     curves.add_scatter(y=losses, name=name, line_color=colour)
 curves
 

@@ -55,6 +55,7 @@ def _adapt(part: Element) -> None:
     elif part.tag == "menclose":
         part.tag, part.attrib = "mrow", {"style": "border:1px solid;padding:.3em"}
     elif part.tag == "mtd" and (side := part.get("columnalign")):
-        part.set("style", f"text-align:{side};text-align:-webkit-{side}" + ";padding-right:0" * (side == "right"))
+        aligned = f"text-align:{side};text-align:-webkit-{side}"
+        part.set("style", f"{aligned};padding-right:0" if side == "right" else aligned)
     elif part.get("mathvariant", "").startswith("bold"):
         part.set("style", "font-weight:bold")

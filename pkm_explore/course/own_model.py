@@ -17,7 +17,7 @@ from pkm_explore.analysis.index import INDEX
 from pkm_explore.api import Model, load
 from pkm_explore.errors import UserError
 from pkm_explore.launch import serve
-from pkm_explore.memory import reference_path
+from pkm_explore.models.folder import load_model
 from pkm_explore.text.reading import read_documents
 from pkm_explore.training import runs
 from pkm_explore.training.corpus import CHARACTERS_PER_TOKEN, FEWEST_CHARACTERS, first_characters
@@ -27,6 +27,7 @@ from pkm_explore.views.picture import escape
 MODELS = Path("my-models")
 MOST_READ = TRAIN_PRESETS["gpu"].tokens * CHARACTERS_PER_TOKEN
 SHORTEST, MOST_HELD_OUT, MOST_INDEXED = FEWEST_CHARACTERS + 2_000, 20_000, 1_000_000  # characters
+SETTINGS = {"field": "FIELD", "device": "DEVICE"}  # as lesson 6 names them
 MANUAL_CREDIT = "Python's reference manual (© Python Software Foundation, PSF licence)"
 
 _QUICK = TRAIN_PRESETS["quick"]
@@ -115,11 +116,7 @@ def train(text: Text, recipe: TrainRecipe, device: str = "cpu") -> Model:
     command = f"(trained in lesson 6, on {text.credit})"
     run = runs.Run(text.documents, folder, [text.held_out], resume=True, device=device, index=False, command=command)
     with _in_one_line(), _progress_cleared():
-        if recipe.tokens > PRESETS["lesson"].tokens:
-            runs.train(recipe, run)
-        else:
-            with reference_path():  # so short a run would not win back the time that the kernels take to compile
-                runs.train(recipe, run)
+        runs.train(recipe, run)
         return load(folder, device)
 
 
@@ -128,8 +125,9 @@ def index(model: Model, text: Text) -> Model:
     assert model.folder is not None
     if not (model.folder / INDEX).exists():
         with redirect_stderr(io.StringIO()):
-            runs.index_into(model.folder, model.core, first_characters(text.documents, MOST_INDEXED), text.credit)
-    return load(model.folder, str(model.core.device))
+            documents = first_characters(text.documents, MOST_INDEXED)
+            runs.index_into(model.folder, load_model(model.folder, model.device), documents, text.credit)
+    return load(model.folder, str(model.device))
 
 
 def app_button(model: Model, text: Text) -> widgets.HBox:
@@ -138,6 +136,8 @@ def app_button(model: Model, text: Text) -> widgets.HBox:
     status = widgets.HTML()
 
     def start(_: widgets.Button) -> None:
+        if button.disabled:  # the second click of a double click was sent before the page locked the button
+            return
         button.disabled, status.value = True, "Building the slot index and its map. This can take a minute or two…"
         try:
             indexed = index(model, text)
@@ -165,7 +165,9 @@ def _progress_cleared() -> Iterator[None]:
 def _in_one_line() -> Iterator[None]:
     try:
         yield
-    except (UserError, OSError) as error:
+    except UserError as error:
+        raise Stop(error.pointing_to(SETTINGS)) from None
+    except OSError as error:
         raise Stop(str(error)) from None
     except KeyboardInterrupt:
         raise Stop("Stopped. Run this cell again to go on.") from None

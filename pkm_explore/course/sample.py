@@ -7,7 +7,6 @@ from torch import Tensor
 
 from pkm_explore.api import Model
 from pkm_explore.errors import UserError
-from pkm_explore.memory.probe import Call, probing
 
 PASSAGE = (
     "The town was founded in 1850 on the north bank of the river. By 1900 it had two mills, a school and more than "
@@ -27,11 +26,7 @@ class Sample(NamedTuple):
 @torch.no_grad()
 def read_sample(model: Model, text: str = PASSAGE) -> Sample:
     """For a model with a start token, such as `tiny`."""
-    core = model.core
-    (ids,) = core.tokenizer.encode([text])
-    if not 0 < len(ids) < core.context:
-        raise UserError(f"The text must have between 1 and {core.context - 1} tokens, not {len(ids)}")
-    started, calls = torch.tensor([[core.start_token, *ids]]), list[Call]()
-    with probing(calls.append):
-        core.hidden(started)
-    return Sample(model.trace(text).tokens, started, calls[0].input[1:])
+    tokens = model.tokenizer.split(text)
+    if not 0 < len(tokens.ids) < model.context:
+        raise UserError(f"The text must have between 1 and {model.context - 1} tokens, not {len(tokens.ids)}")
+    return Sample(tokens.pieces, torch.tensor([[model.start_token, *tokens.ids]]), model.memory_inputs(tokens))

@@ -84,7 +84,7 @@ def top_k_jump() -> Picture:
     """One slot's weight at k = 2, as its score rises past two rivals that score 1 and 0."""
     canvas, own = Canvas("A slot's weight as its score rises", 440, 340), torch.linspace(-1.5, 1.5, 300)
     scores, slots = torch.stack([own, torch.ones_like(own), torch.zeros_like(own)], 1).sort(descending=True)
-    curves = {"hard": (scores[:, :2].softmax(1), ORANGE), "continuous": (continuous_softmax(scores), BLUE)}
+    curves = {"hard": (scores[:, :2].softmax(1), BLUE), "continuous": (continuous_softmax(scores), ORANGE)}
     for weights, colour in curves.values():
         own_weights = (weights * (slots[:, :2] == 0)).sum(1)
         points = zip((245 + 125 * own).tolist(), (280 - 320 * own_weights).tolist(), strict=True)
@@ -97,8 +97,8 @@ def top_k_jump() -> Picture:
         canvas.text(245 + 125 * score, 300, f"{score}".replace("-", "−"), "middle", 15)
     canvas.text(245, 324, "its score (k = 2; its rivals score 0 and 1)", "middle", 16)
     canvas.text(57, 14, "one slot's weight", size=16)
-    canvas.text(238, 215, "hard", "end", 18, fill=ORANGE, font_weight=700)
-    canvas.text(290, 250, "continuous", size=18, fill=BLUE, font_weight=700)
+    canvas.text(238, 215, "hard", "end", 18, fill=BLUE, font_weight=700)
+    canvas.text(290, 250, "continuous", size=18, fill=ORANGE, font_weight=700)
     return canvas.picture()
 
 
@@ -110,17 +110,17 @@ def long_input(length: int = 48, window: int = 16) -> Picture:
     for number, (read, kept) in enumerate(plan_windows(range(length), window)):
         y = 44 + 24 * (number % 3)
         canvas.rect(left + read.start * cell, y, len(read) * cell - 2, 18, GREY, fill_opacity=0.25)
-        canvas.rect(left + kept.start * cell, y, len(kept) * cell - 2, 18, GREEN, fill_opacity=0.7)
+        canvas.rect(left + kept.start * cell, y, len(kept) * cell - 2, 18, BLUE, fill_opacity=0.7)
     heads = {10: (3, 11, 20), 37: (27, 31, 44)}
     for token in range(length):
         found = any(token in places for places in heads.values())
         canvas.rect(left + token * cell, 4, cell - 2, 20, GREY, fill_opacity=0.5)
-        canvas.rect(left + token * cell, 130, cell - 2, 32, BLUE if found else GREEN, fill_opacity=1 if found else 0.4)
+        canvas.rect(left + token * cell, 130, cell - 2, 32, ORANGE if found else BLUE, fill_opacity=1 if found else 0.4)
     for middle, places in heads.items():
         x = left + middle * cell
-        _box(canvas, x - 90, 208, 180, 36, "reads its best k", BLUE)
+        _box(canvas, x - 90, 208, 180, 36, "reads its best k", ORANGE)
         for place in places:
-            _arrow(canvas, left + (place + 0.4) * cell, 164, x + (place - middle) * 5, 206, BLUE)
+            _arrow(canvas, left + (place + 0.4) * cell, 164, x + (place - middle) * 5, 206, ORANGE)
     return canvas.picture()
 
 

@@ -6,12 +6,10 @@ from functools import cache
 import torch
 
 from pkm_explore.analysis.evaluation import Usage
-from pkm_explore.analysis.prediction import contrasts, next_log_probabilities
 from pkm_explore.analysis.token_report import report_token
-from pkm_explore.analysis.windows import batched, memory_calls, windows_of
 from pkm_explore.api import Model, load
 from pkm_explore.course import slide_diagrams as diagrams
-from pkm_explore.memory import ProductKeyMemory, reference_path
+from pkm_explore.memory import ProductKeyMemory
 from pkm_explore.memory.search import pairs_that_can_win
 from pkm_explore.views.canvas import BLUE, GREY, ORANGE
 from pkm_explore.views.charts import Bar, bar_chart, percent, prediction_chart
@@ -36,8 +34,7 @@ LOOKUP_STEPS = ("query", "halves", "scores", "best", "pairs", "winners", "softma
 def exhibits() -> Mapping[str, Picture | str]:
     """A string is a number, written out."""
     model = load("tiny", "cpu")
-    with reference_path():  # compiling the kernels would take longer than all the rest
-        return _diagrams() | _one_token(model) | _one_lookup(model) | _usage(model) | _edits(model)
+    return _diagrams() | _one_token(model) | _one_lookup(model) | _usage(model) | _edits(model)
 
 
 def _diagrams() -> Exhibits:
@@ -93,12 +90,8 @@ def _one_lookup(model: Model) -> Exhibits:
 
 def _usage(model: Model) -> Exhibits:
     """What one untrained head reads, under each normalisation, when it is given `tiny`'s real hidden states."""
-    core, config, (layer,) = model.core, model.config(), model.layers
-    (ids,) = core.tokenizer.encode([model.indexes[layer].text[:40_000].replace("\0", "\n")])
-    batches = batched(core, windows_of(core, ids))
-    states = torch.cat(
-        [memory_calls(core, batch.ids, [layer])[layer].input[batch.served.flatten()] for batch in batches]
-    )
+    config, (layer,) = model.config(), model.layers
+    states = model.memory_inputs(model.indexes[layer].text[:40_000].replace("\0", "\n"))
     found: Exhibits = {"usage_tokens": f"{len(states):,}"}
     for norm in ("none", "batch", "sphering"):
         with torch.random.fork_rng(devices=[]):
@@ -106,8 +99,10 @@ def _usage(model: Model) -> Exhibits:
             memory = ProductKeyMemory(config.dim, 64, 1, config.k, config.key_dim, query_norm=norm)
             for _ in range(60):  # lets the moving statistics settle
                 memory.queries(states[torch.randint(len(states), (512,))])
-        scores, slots = memory.eval().search(memory.queries(states))
-        totals = torch.zeros(memory.config.slots).index_add(0, slots.flatten(), scores.softmax(-1).flatten())
+        totals = torch.zeros(memory.config.slots)
+        for part in states.split(1024):  # small enough not to be worth compiling a kernel for
+            scores, slots = memory.eval().search(memory.queries(part))
+            totals.index_add_(0, slots.flatten(), scores.softmax(-1).flatten())
         usage = Usage.of(totals)
         found[f"usage_grid_{norm}"] = usage_grid(totals, side=310)
         found[f"usage_{norm}"] = f"{usage.usage:.0%} used, KL {usage.kl:.1f}"
@@ -117,8 +112,7 @@ def _usage(model: Model) -> Exhibits:
 def _edits(model: Model) -> Exhibits:
     trace = model.trace(LION)
     silenced = model.silence([trace.strongest(LARGER)[0][0]])
-    before, after = (next_log_probabilities(each.core, trace.ids[: LARGER + 1]) for each in (model, silenced))
-    changes = contrasts(model.core, before, after, 4)
+    changes = model.contrast(silenced, "".join(trace.tokens[: LARGER + 1]), 4)
 
     prompts = [
         "She sailed to the United",

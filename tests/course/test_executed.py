@@ -1,5 +1,6 @@
 """The notebooks executed, and the site that is built from them: `make test-lessons`."""
 
+import copy
 import re
 from functools import cache
 from urllib.parse import unquote, urlsplit
@@ -11,8 +12,8 @@ from bs4 import BeautifulSoup
 from pkm_explore.course.checking import all_exercises
 from pkm_explore.course.markup import to_html
 from pkm_explore.course.materials import NOTEBOOKS
-from scripts.executing import NEED_THE_HUB, chosen_lessons, execute
-from scripts.website.cells import PLOTLY, WIDGET
+from pkm_explore.course.saving import WIDGET
+from scripts.executing import NEED_THE_HUB, PLOTLY, chosen_lessons, execute
 
 pytestmark = pytest.mark.lessons
 each_lesson = pytest.mark.parametrize(
@@ -22,6 +23,7 @@ each_lesson = pytest.mark.parametrize(
         for lesson in chosen_lessons()
     ],
 )
+NOT_PROSE = ["pre", "code", "svg", "math", "figure"]
 
 MOVE_EVERY_CONTROL = """
 def move_every_control():
@@ -87,7 +89,7 @@ def test_a_plain_figure_follows_each_exploration(lesson):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    from scripts.website.pages import write_site
+    from scripts.build_site import write_site
 
     folder = tmp_path_factory.mktemp("built") / "site"
     write_site(folder, {lesson: solved(lesson).notebook for lesson in chosen_lessons()})
@@ -117,10 +119,10 @@ def test_no_formula_on_the_site_is_left_as_latex(site, pages):
     left = []
     for path, page in pages.items():
         left += [(path.name, formula.text) for formula in page("math") if re.search(r"\\[a-zA-Z]|&", formula.text)]
-        prose = [text for text in page.body.strings if not text.find_parent(["pre", "code", "svg", "math", "figure"])]
+        prose = [text for text in page.body.strings if not text.find_parent(NOT_PROSE)]
         left += [(path.name, text) for text in prose if re.search(r"\$\$|\$\S[^$]*\$(?!\d)|\\[a-z]{2,}|\\[(\[]", text)]
     assert left == []
-    assert pages[site / "lessons" / f"{chosen_lessons()[0].name}.html"].math
+    assert pages[site / "notebooks" / f"{chosen_lessons()[0].name}.html"].math
 
 
 def test_no_answer_from_the_kit_is_on_the_site(site, pages):
@@ -147,16 +149,28 @@ def test_no_answer_from_the_kit_is_on_the_site(site, pages):
 
 
 @pytest.mark.browser
-def test_the_site_draws_its_figures_from_disk_and_asks_nothing_of_the_network(browser, site, pages):
+def test_the_site_draws_and_searches_from_disk_and_asks_nothing_of_the_network(browser, site, pages):
     page, troubles = browser.new_page(viewport={"width": 1280, "height": 800}, offline=True), []
     page.on("request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or troubles.append(request))
     page.on("requestfailed", lambda request: troubles.append(request))
     page.on("pageerror", lambda error: troubles.append(error))
     for path in pages:
         page.goto(path.as_uri())
-        if path.parent.name == "lessons":
+        if path.stem in [lesson.name for lesson in chosen_lessons()]:
             assert page.locator(".plot").count()
             page.wait_for_function("[...document.querySelectorAll('.plot')].every(p => p.querySelector('.main-svg'))")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{path.name} is too wide"
+    page.goto((site / "search.html").as_uri() + "?q=priority+queue")
+    page.locator("#search-results").get_by_role("link", name="2. Product search").first.wait_for()
     page.close()
     assert troubles == []
+
+
+def test_a_solution_on_the_site_is_folded_and_its_task_is_not(site, pages):
+    for lesson in chosen_lessons():
+        article = pages[site / "notebooks" / f"{lesson.name}.html"].article
+        article = copy.copy(article)
+        folded = [part.extract().text for part in article.select("details:not([open])")]
+        for name in all_exercises()[f"lesson_{lesson.number}"]:
+            assert re.search(rf"(def|class) {name}\(", article.text)
+            assert f"\ncheck({name})" not in article.text and any(f"\ncheck({name})" in text for text in folded)

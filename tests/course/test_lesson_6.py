@@ -118,6 +118,23 @@ def test_bad_choices_get_one_line(text, tmp_path):
     assert not own_model.MODELS.exists()
 
 
+def test_the_column_of_a_table_can_be_named_and_the_error_says_where(text, documents, tmp_path):
+    (tmp_path / "posts.csv").write_text(
+        "\n".join(["title,body", *(f"a,{document}" for document in documents)]), "utf-8"
+    )
+    with pytest.raises(UserError, match="use FIELD") as caught:
+        own_model.read("posts.csv")
+    assert "--" not in str(caught.value)
+    assert own_model.read("posts.csv", "body").documents[0] == documents[0]
+
+
+@pytest.mark.parametrize(
+    ("louder", "answer"), [(5.5, "It rises"), (5.01, "It stays about the same"), (4.9, "It falls")]
+)
+def test_the_answer_about_a_louder_memory_is_that_of_the_learners_model(louder, answer):
+    assert language_model.louder_memory({1: torch.tensor([5.0]), 3: torch.tensor([louder])}).answer == answer
+
+
 def test_the_button_indexes_and_serves_only_when_pressed(text, monkeypatch):
     served = []
     monkeypatch.setattr(slot_map, "_umap", lambda directions: directions[:, :2])  # UMAP takes long to compile
@@ -125,6 +142,7 @@ def test_the_button_indexes_and_serves_only_when_pressed(text, monkeypatch):
     button, status = own_model.app_button(own_model.train(text, BRIEF), text).children
     assert not served
     button.click()
+    button.click()  # a double click must not serve the model twice
     ((model, options),) = served
     assert options == {"browser": False, "wait": False}
     assert model.slots().index.source == "my animals.txt"

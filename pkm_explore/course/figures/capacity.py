@@ -18,9 +18,9 @@ COLOURS = {
     "feed-forward": ORANGE,
     "wide feed-forward": RED,
     "experts": GREEN,
-    "flat keys": PINK,
+    "flat keys": GREY,
     "product keys": BLUE,
-    "cache": GREY,
+    "cache": PINK,
 }
 ROLES = {"finding": ("keys, router or query", GREEN), "reading": ("values", BLUE)}
 IDLE = f"{GREY}60"  # translucent

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from pkm_explore.analysis.labels import shown
-from pkm_explore.analysis.prediction import token_losses
 from pkm_explore.analysis.snapshots import SNAPSHOTS
 from pkm_explore.api import Model
+from pkm_explore.course.explorations import Prediction
 from pkm_explore.course.own_model import Text
 from pkm_explore.course.style import figure, plain
 from pkm_explore.memory.probe import probing
@@ -22,6 +22,7 @@ from pkm_explore.views.canvas import BLUE, GREY, INK, ORANGE, Canvas
 from pkm_explore.views.picture import Picture
 
 MOST_COUNTED = 2_000_000  # characters
+NO_CHANGE = 0.02  # nats
 
 
 def architecture(config: TransformerConfig) -> Picture:
@@ -73,7 +74,7 @@ def learning_curves(models: dict[str, Model]) -> go.Figure:
 def scoreboard(models: dict[str, Model], text: Text) -> Markdown:
     """The first model has a memory. All share one tokenizer."""
     first, *_ = figures = [model.evaluate(text.held_out) for model in models.values()]
-    tokenizer = next(iter(models.values())).core.tokenizer
+    tokenizer = next(iter(models.values())).tokenizer
     seen = torch.cat([torch.tensor(ids) for ids in tokenizer.encode([*first_characters(text.documents, MOST_COUNTED)])])
     counts = seen.long().bincount(minlength=len(tokenizer)) + 1
     losses = {
@@ -89,7 +90,30 @@ def scoreboard(models: dict[str, Model], text: Text) -> Markdown:
 def scaled_losses(model: Model, text: str, factor: float) -> Tensor:
     """Of each token, with the memory's output multiplied by `factor`."""
     with probing(lambda call: factor * call.output):
-        return token_losses(model.core, model.core.tokenizer.encode([text])[0])
+        return model.token_losses(text)
+
+
+def louder_memory(losses: dict[float, Tensor], factor: float = 3) -> Prediction:
+    """The answer comes from the learner's own model: after a short text, the memory may have learned very little."""
+    trained, louder = losses[1].mean().item(), losses[factor].mean().item()
+    if louder > trained + NO_CHANGE:
+        answer = "It rises"
+        reason = "Training has already set the size of the values to suit the rest of the model. A louder memory "
+        reason += "helps some tokens (blue). But where its guess is wrong, it is now wrong more firmly (orange)."
+    elif louder < trained - NO_CHANGE:
+        answer = "It falls"
+        reason = "This run ended before the values had grown to their best size, as happens with a short text. "
+        reason += "After longer training, making the memory louder raises the loss."
+    else:
+        answer = "It stays about the same"
+        reason = "The gains on some tokens (blue) balance the losses on others (orange). This is common after a "
+        reason += "short run. After longer training, making the memory louder raises the loss."
+    return Prediction(
+        f"What happens to your model's mean loss if its memory's output is multiplied by {factor:g}?",
+        ["It falls", "It stays about the same", "It rises"],
+        answer,
+        f"It goes from {trained:.2f} to {louder:.2f}. {reason}",
+    )
 
 
 def token_shifts(tokens: Sequence[str], losses: dict[float, Tensor], factor: float) -> go.Figure:

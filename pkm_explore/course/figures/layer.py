@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from pkm_explore.course.figures.matrices import Fill, draw_arrow, draw_matrix, label_columns, label_rows
 from pkm_explore.course.style import figure, shades
-from pkm_explore.memory import MemoryConfig, ProductKeyMemory, make_optimizer, reference_path
+from pkm_explore.memory import MemoryConfig, ProductKeyMemory, make_optimizer
 from pkm_explore.memory.layer import continuous_softmax
 from pkm_explore.memory.values import ValueTable
 from pkm_explore.views.canvas import BLUE, GREEN, GREY, INK, ORANGE, PINK, Canvas
+from pkm_explore.views.grids import HEAD_COLOURS
 from pkm_explore.views.picture import Picture
 
 
@@ -54,7 +55,7 @@ def layer_diagram(config: MemoryConfig) -> Picture:
 
 def two_combinations(reads: Tensor) -> Picture:
     """The heads' reads (H, width), added and laid side by side."""
-    (heads, width), hues = reads.shape, (BLUE, ORANGE, GREEN, PINK)
+    (heads, width), hues = reads.shape, HEAD_COLOURS
     right, bottom = 190 + 40 * width, 34 + 30 * heads
     canvas = Canvas("Heads summed and concatenated", right + 40 * heads * width + 4, bottom + 52)
     canvas.text(70, 12, "summed", font_weight=600)
@@ -109,7 +110,7 @@ def _hard(scores: Tensor) -> Tensor:
 
 def _round_the_circle(k: int, points: int = 1440, n: int = 8) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """A random memory whose input turns once: the angles, the best k + 1 scores, the k slots read, and all values."""
-    with torch.random.fork_rng(devices=[]), torch.no_grad(), reference_path():
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         layer = ProductKeyMemory(2, n, heads=1, k=k + 1, key_dim=8, out_dim=1, query_norm="none")
         angles = torch.linspace(0, 2 * torch.pi, points)
@@ -181,11 +182,10 @@ def _moves(reads: Tensor, momentum: float = 0.9, rows: int = 12) -> dict[str, Te
             places.append(table.weight.detach()[:, 0].clone())
         return torch.stack(places).diff(dim=0).abs()
 
-    with reference_path():
-        return {
-            "Adam": moves(lambda table: torch.optim.Adam(table.parameters(), lr=1, betas=(momentum, 0.999))),
-            "row-wise": moves(partial(make_optimizer, value_lr=1)),
-        }
+    return {
+        "Adam": moves(lambda table: torch.optim.Adam(table.parameters(), lr=1, betas=(momentum, 0.999))),
+        "row-wise": moves(partial(make_optimizer, value_lr=1)),
+    }
 
 
 def drift_of_a_row(momentum: float, steps: int = 40) -> go.Figure:

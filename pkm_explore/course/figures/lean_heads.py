@@ -4,7 +4,7 @@ import plotly.graph_objects as go
 from torch import Tensor
 
 from pkm_explore.course.style import figure, shades
-from pkm_explore.views.canvas import BLUE, GREY, INK, ORANGE, Canvas
+from pkm_explore.views.canvas import BLUE, GREY, INK, RED, Canvas
 from pkm_explore.views.lean import ROLES
 from pkm_explore.views.picture import Picture
 
@@ -35,18 +35,18 @@ def slicing_picture(dim: int = 12, heads: int = 3, head: int = 1) -> Picture:
                 colour = ROLES["value"] if row in own else GREY
                 cell(left + CELL * column, top + CELL * row, is_filled(row, column), colour)
         for other in range(heads):
-            canvas.caption(left - 8, top + CELL * width * (other + 0.5), f"head {other + 1}", "end")
+            canvas.caption(left - 8, top + CELL * width * (other + 0.5), f"head {other}", "end")
         canvas.rect(left - 1, top + CELL * own.start - 1, side + 1, CELL * width + 1, "none", stroke=INK)
-        canvas.caption(left + side / 2, top + side + 16, f"head {head + 1} gets", "middle")
+        canvas.caption(left + side / 2, top + side + 16, f"head {head} gets", "middle")
         canvas.caption(left + side / 2, top + side + 33, gets, "middle")
     return canvas.picture()
 
 
 def matrix_panels(title: str, matrices: dict[str, Tensor], x: str, y: str, signed: bool = True) -> go.Figure:
-    """Square matrices on one colour scale, in which zero is white. If `signed`, orange is below zero and blue above."""
+    """Square matrices on one colour scale, in which zero is white. If `signed`, red is below zero and blue above."""
     drawn = figure(title, x, y, height=420, panels=tuple(matrices))
     most = max(float(matrix.detach().abs().max()) for matrix in matrices.values())
-    scale = [(0, ORANGE), (0.5, "white"), (1, BLUE)] if signed else shades(BLUE)
+    scale = [(0, RED), (0.5, "white"), (1, BLUE)] if signed else shades(BLUE)
     for column, matrix in enumerate(matrices.values(), start=1):
         drawn.add_heatmap(z=matrix.tolist(), coloraxis="coloraxis", name="", row=1, col=column)
         axis = {"scaleanchor": "x"} if column == 1 else {"scaleanchor": f"x{column}", "title": ""}

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pkm_explore.attention.long_text import plan_windows
 from pkm_explore.course.style import figure
-from pkm_explore.views.canvas import BLUE, GREY, ORANGE, Canvas
+from pkm_explore.views.canvas import BLUE, GREY, Canvas
 from pkm_explore.views.lean import ROLES
 from pkm_explore.views.picture import Picture
 
@@ -46,10 +46,10 @@ def index_picture(heads: int = 3) -> Picture:
     for head in range(heads):
         y = top + pitch * head + 28
         for x in (0, 440):
-            box(x, y - 14, 64, 24, ROLES["query"], f"query {head + 1}")
+            box(x, y - 14, 64, 24, ROLES["query"], f"query {head}")
         arrow(64, 100, y - 14)
-        box(100, y - 14, 270, 24, ROLES["key"], f"keys of head {head + 1}, for every token")
-        box(100, y + 14, 270, 24, ROLES["value"], f"values of head {head + 1}, for every token")
+        box(100, y - 14, 270, 24, ROLES["key"], f"keys of head {head}, for every token")
+        box(100, y + 14, 270, 24, ROLES["value"], f"values of head {head}, for every token")
         arrow(504, 528, y - 14)
         box(528, y - 14, 100, 24, ROLES["query"], "moved query")
         arrow(628, 656, y - 14)
@@ -73,7 +73,7 @@ def focus_figure(title: str, weights: Tensor, k: int) -> go.Figure:
         y=(weights[best - 1] / weights[:k].sum()).tolist(),
         mode="lines+markers",
         name=f"top {k:,}",
-        line_color=ORANGE,
+        line_color=BLUE,
         marker_size=5,
     )
     return drawn.update_xaxes(type="log", dtick=1).update_yaxes(type="log", range=[-6, 0.3], exponentformat="power")

@@ -180,7 +180,7 @@ def queue_order(k: int) -> go.Figure:
 def cost_against_slots(ns: list[int], costs: dict[str, list[int]]) -> go.Figure:
     """`costs` has one list for flat keys and then one for product keys."""
     plot = figure("The cost of one search", "slots, N = n² (log scale)", "operations (log scale)")
-    for (name, cost), colour in zip(costs.items(), (ORANGE, BLUE), strict=True):
+    for (name, cost), colour in zip(costs.items(), (GREY, BLUE), strict=True):
         plot.add_scatter(x=[n * n for n in ns], y=cost, name=name, line_color=colour, mode="lines+markers")
     return plot.update_xaxes(type="log", dtick=1).update_yaxes(type="log", dtick=1)
 
@@ -198,7 +198,7 @@ def winners_on_the_grid(query: int, k: int = 8, n: int = 16) -> go.Figure:
     winners = {name: slots[0] for name, slots in _random_winners(1, k, n, query).items()}
     title = f"Where the best {k} slots lie (1 is the best)"
     plot = figure(title, "column j", "row i", 470, tuple(winners), showlegend=False, width=840)
-    for panel, (slots, colour) in enumerate(zip(winners.values(), (BLUE, ORANGE), strict=True), 1):
+    for panel, (slots, colour) in enumerate(zip(winners.values(), (BLUE, GREY), strict=True), 1):
         rows, columns = (slots // n).tolist(), (slots % n).tolist()
         cross = {"x": [-1, n, None, columns[0], columns[0]], "y": [rows[0], rows[0], None, -1, n], "mode": "lines"}
         plot.add_scatter(**cross, line={"color": "#e4e4e4", "width": 20}, hoverinfo="skip", row=1, col=panel)
@@ -212,7 +212,7 @@ def winners_on_the_grid(query: int, k: int = 8, n: int = 16) -> go.Figure:
 def sharing_with_the_best(queries: int = 2000, k: int = 8, n: int = 16) -> go.Figure:
     title = f"How often a winner shares a row or a column with the best slot ({queries:,} random queries)"
     plot = figure(title, "place among the winners", "share of queries")
-    for (name, slots), colour in zip(_random_winners(queries, k, n).items(), (BLUE, ORANGE), strict=True):
+    for (name, slots), colour in zip(_random_winners(queries, k, n).items(), (BLUE, GREY), strict=True):
         shares = (slots // n == slots[:, :1] // n) | (slots % n == slots[:, :1] % n)
         plot.add_bar(x=list(range(2, k + 1)), y=shares[:, 1:].float().mean(0).tolist(), name=name, marker_color=colour)
     return plot.update_yaxes(tickformat=".0%")

@@ -1,5 +1,3 @@
-if (matchMedia("(max-width: 900px)").matches) document.querySelector("nav details").open = false;
-
 for (const place of document.querySelectorAll(".plot")) {
   const figure = JSON.parse(place.firstElementChild.textContent);
   Plotly.newPlot(place, { ...figure, config: { responsive: true, displayModeBar: false } });
