@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from pkm_explore.errors import UserError
+from pkm_explore.wording import counted
 
 
 def course(
@@ -24,7 +25,7 @@ def course(
     folder = folder.expanduser()
     handout = hand_out(folder, kit)
     if handout.copied:
-        _say(f"Copied {len(handout.copied)} file{'s' * (len(handout.copied) > 1)} to {folder}. Begin with {START}.")
+        _say(f"Copied {counted(len(handout.copied), 'file')} to {folder}. Begin with {START}.")
     if handout.unchanged:
         _say(f"Already there, and the same as the course's: {len(handout.unchanged)}.")
     if handout.kept:
@@ -48,11 +49,19 @@ def grade(
     checks: Annotated[Path | None, Option(help="A Python file of your own @exercise functions.")] = None,
     timeout: Annotated[int, Option(min=1, help="Seconds for each cell, and for each check.")] = 60,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")] = False,
+    show: Annotated[
+        list[Path] | None,
+        Option(help="A file or folder that the checks and the notebooks may read. May be given several times."),
+    ] = None,
+    no_sandbox: Annotated[
+        bool, Option("--no-sandbox", help="Run the code with your own rights. Only for a container or a spare account.")
+    ] = False,
 ) -> None:
-    """Mark a folder of notebooks. This runs the students' code.
+    """Mark a folder of notebooks. This runs the students' code, in a sandbox.
 
-    The code runs with your rights, and can read and change your files: there is no sandbox. Use a container or a spare
-    account. Stored outputs are ignored, and an exercise earns all its points or none.
+    The sandbox needs Linux and bubblewrap. In it the code has no network, sees neither your files nor the other
+    submissions, and writes only to a scratch folder. Stored outputs are ignored, and an exercise earns all its points
+    or none.
     """
     from pkm_explore.course.grading.submissions import find_submissions
 
@@ -61,13 +70,15 @@ def grade(
         raise UserError(f"--out takes the name of a .csv file, not {out}")
     if out.exists() and not overwrite:
         raise UserError(f"{out} exists: choose another name, or give --overwrite")
-    submissions = find_submissions(folder, checks)
-    from pkm_explore.course.grading.marking import Marker
+    unfinished = out.with_suffix(".unfinished.csv")
+    submissions = find_submissions(folder, own=[out, unfinished, checks] if checks else [out, unfinished])
+    from pkm_explore.course.grading.marking import Marker, sandbox_for
     from pkm_explore.course.grading.sheet import one_line, open_sheet
 
-    marker = Marker(assignment or ([] if checks else ["homework"]), checks, timeout)
+    names, shown = assignment or ([] if checks else ["homework"]), [path.expanduser() for path in show or []]
+    sandbox = None if no_sandbox else sandbox_for(names, checks, folder, shown)
+    marker = Marker(names, checks, timeout, sandbox)
     out.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = out.with_suffix(".unfinished.csv")
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` ends the kernel too
     try:
         with open_sheet(unfinished, marker.exercises) as sheet:

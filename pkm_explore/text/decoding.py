@@ -37,12 +37,16 @@ def check_encoding(encoding: str | None) -> None:
         raise UserError(message, settings=["encoding"]) from None
 
 
+def guess_notice(name: str, encoding: str) -> str:
+    return f"{name} is not Unicode, and was read as {encoding}. If letters come out wrong, name its encoding."
+
+
 def text_blocks(
     stream: BinaryIO, encoding: str | None = None, on_guess: Callable[[str], object] | None = None
 ) -> Iterator[str]:
     """The stream's text, unzipped, with no byte-order mark and with every line end as "\\n".
 
-    Without an `encoding` it is guessed. `on_guess` is given a sentence about any guess that is not Unicode.
+    Without an `encoding` it is guessed. `on_guess` is given the name of any guess that is not Unicode.
     """
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     for number, text in enumerate(_decode(_byte_blocks(stream), encoding, on_guess)):
@@ -110,7 +114,7 @@ def _decode(blocks: Iterator[bytes], encoding: str | None, on_guess: Callable[[s
         guess = chardet.detect(sample, include_encodings=USUAL_ENCODINGS, compat_names=False, no_match_encoding=None)
         encoding = guess["encoding"] or "utf-8"
         if on_guess and not encoding.startswith("utf"):
-            on_guess(f"this is not Unicode, and was read as {encoding}. If letters come out wrong, name its encoding.")
+            on_guess(encoding)
     try:
         for text in codecs.iterdecode(blocks, encoding):
             line += text.count("\n")

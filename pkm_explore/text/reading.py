@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 from pkm_explore.errors import UserError
 from pkm_explore.text.csv_records import csv_records
-from pkm_explore.text.decoding import LONGEST_LINE, at_most, check_encoding, lines, text_blocks
+from pkm_explore.text.decoding import LONGEST_LINE, at_most, check_encoding, guess_notice, lines, text_blocks
 from pkm_explore.text.finding import JSON, KINDS, PLAIN, SUPPORTED, check_kind, kind_of, text_files
 from pkm_explore.text.json_records import json_records
 from pkm_explore.text.records import Record, no_text_field, position_of
@@ -162,7 +162,7 @@ def _read(
     notify: Callable[[str], object],
     unpacked_limit: int | None = None,
 ) -> Iterator[Piece]:
-    blocks = text_blocks(stream, encoding, on_guess=lambda guess: notify(f"{name}: {guess}"))
+    blocks = text_blocks(stream, encoding, on_guess=lambda guess: notify(guess_notice(name, guess)))
     if unpacked_limit is not None:
         blocks = at_most(blocks, unpacked_limit)
     try:

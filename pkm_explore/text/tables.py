@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pkm_explore.errors import UserError
 from pkm_explore.text.csv_records import csv_records
-from pkm_explore.text.decoding import LONGEST_LINE, at_most, check_encoding, lines, text_blocks
+from pkm_explore.text.decoding import LONGEST_LINE, at_most, check_encoding, guess_notice, lines, text_blocks
 from pkm_explore.text.finding import CSV, JSON, check_kind, kind_of
 from pkm_explore.text.json_records import json_records
 from pkm_explore.text.records import Record, checked_text, listed, plain_name, position_of
@@ -57,7 +57,7 @@ def read_uploaded_table(
     """
     check_kind(name, TABLE_KINDS, SUPPORTED)
     check_encoding(encoding)
-    blocks = text_blocks(io.BytesIO(data), encoding, on_guess=lambda guess: notify(f"{name}: {guess}"))
+    blocks = text_blocks(io.BytesIO(data), encoding, on_guess=lambda guess: notify(guess_notice(name, guess)))
     rows: list[TableRow] = []
     try:
         for record in _records(kind_of(name), lines(at_most(blocks, LONGEST_LINE)), columns):

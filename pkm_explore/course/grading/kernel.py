@@ -6,7 +6,7 @@ import queue
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ import psutil
 from jupyter_client.blocking import BlockingKernelClient
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
+
+from pkm_explore.course.grading.sandbox import Sandbox, prepare_scratch
 
 GRACE = 10  # seconds that interrupted code has in which to stop
 MOST_MEMORY = psutil.virtual_memory().total // 2
@@ -59,22 +61,39 @@ class Kernel:
             if not self.manager.is_alive():
                 raise Lost("killed its kernel")
             with suppress(psutil.Error):
-                if self.process.memory_info().rss > MOST_MEMORY:
+                processes = [self.process, *self.process.children(recursive=True)]  # a sandbox's child is the kernel
+                if max(process.memory_info().rss for process in processes) > MOST_MEMORY:
                     raise Lost("took more than half of the machine's memory")
         return None
 
 
+class ConfinedKernelManager(KernelManager):
+    confinement: Sequence[str] = ()
+    """Put before the kernel's command."""
+
+    def format_kernel_cmd(self, extra_arguments: list[str] | None = None) -> list[str]:
+        return [*self.confinement, *super().format_kernel_cmd(extra_arguments)]
+
+
 @contextmanager
-def scratch_kernel() -> Iterator[Kernel]:
+def scratch_kernel(sandbox: Sandbox | None) -> Iterator[Kernel]:
     """A kernel in an empty folder. The folder and every process started from it end with the block."""
     with tempfile.TemporaryDirectory(prefix="pkm-explore-", ignore_cleanup_errors=True) as scratch:
-        work = Path(scratch, "work")
-        work.mkdir()
-        environment = os.environ | {MARK: scratch, "IPYTHONDIR": str(Path(scratch, "ipython"))}
+        folder = Path(scratch)
+        prepare_scratch(folder)
+        environment = sandbox.environment(folder) if sandbox else dict(os.environ)
+        environment |= {MARK: scratch, "IPYTHONDIR": str(folder / "ipython")}
         environment |= {"PIP_DRY_RUN": "1", "PIP_NO_INDEX": "1"}  # a stray `%pip install` must not change this Python
         # With no folder of kernels to look in, Jupyter falls back on the Python that is running.
-        manager = KernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-        manager.start_kernel(cwd=work, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        manager = ConfinedKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+        if sandbox:
+            manager.confinement = sandbox.command(folder)
+            # Neither a network connection nor a signal reaches into the sandbox, but a socket in its folder does.
+            manager.connection_file = str(folder / "kernel.json")
+            manager.transport, manager.ip = "ipc", str(folder / "socket")
+            manager.kernel_spec.interrupt_mode = "message"  # type: ignore[union-attr]
+        quiet = subprocess.DEVNULL
+        manager.start_kernel(cwd=folder / "work", env=environment, stdout=quiet, stderr=quiet)
         client = manager.client()
         try:
             client.start_channels(iopub=False, stdin=False, hb=False)  # output that no one listens to is dropped

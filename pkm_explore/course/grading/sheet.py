@@ -9,10 +9,9 @@ from typing import TextIO
 
 from pkm_explore.course.checking import Exercise
 from pkm_explore.course.grading.marking import Marks
+from pkm_explore.text.spreadsheets import SPREADSHEET_ENCODING, without_formulas
 
 LONGEST_NOTE, MOST_TROUBLES = 300, 12
-# Where a spreadsheet would start a formula: in much of Europe, also after a semicolon.
-FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
 
 
 class Sheet:
@@ -34,14 +33,14 @@ class Sheet:
         return total
 
     def _write(self, *cells: str | float) -> None:
-        row = [FORMULA.sub(r"\1'", one_line(cell)) if isinstance(cell, str) else cell for cell in cells]
+        row = [without_formulas(one_line(cell)) if isinstance(cell, str) else cell for cell in cells]
         csv.writer(self.file, quoting=csv.QUOTE_NONNUMERIC).writerow(row)
         self.file.flush()
 
 
 @contextmanager
 def open_sheet(path: Path, exercises: dict[str, Exercise]) -> Iterator[Sheet]:
-    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:  # Excel needs the mark for UTF-8
+    with path.open("w", encoding=SPREADSHEET_ENCODING, errors="replace", newline="") as file:
         yield Sheet(file, exercises)
 
 
