@@ -34,6 +34,7 @@ def course(
         )
     if kit:
         _say(f"{folder / 'kit'} holds the answers to the homework and the quizzes: keep it from your students.")
+        _say(f"To present the slides, open {(folder / 'kit' / 'slides.html').resolve().as_uri()}")
     if launch:
         _say("Starting JupyterLab. Ctrl+C stops it.")
         open_lab(folder, START, port, browser)
