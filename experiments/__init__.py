@@ -1,1 +1,1 @@
-"""The runs behind docs/results.md. `python -m experiments --help` lists them."""
+"""Every experiment and benchmark, one module each. `python -m experiments --help` lists them."""

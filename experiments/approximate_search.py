@@ -8,17 +8,17 @@ import faiss
 import torch
 from torch import Tensor
 
-from experiments.lab import Figures, Lab
-from experiments.summarising import SMALL, case, reader_of
+from experiments.beds.summarising import SMALL, case, reader_of
+from experiments.harness import Figures, Harness
 from pkm_explore.attention.state_search import FaissIndex
 
 K = 16
 LISTS_PROBED = (1, 2, 4, 8, 16, 32)  # of the 63 that 4,000 states are sorted into
 
 
-def searches(lab: Lab, index: str, seed: int) -> Iterator[tuple[FaissIndex, Tensor]]:
+def searches(harness: Harness, index: str, seed: int) -> Iterator[tuple[FaissIndex, Tensor]]:
     """Each head's queries, with the index that they go to. Exact search would find the same states either way."""
-    reader, (document, ids) = reader_of(SMALL), case(lab, seed)
+    reader, (document, ids) = reader_of(SMALL), case(harness, seed)
     states = document.index.states
     shared = FaissIndex(states)
     for block, search in zip(reader.model.decoder.block, reader.searches(document, ids), strict=True):
@@ -31,9 +31,9 @@ def searches(lab: Lab, index: str, seed: int) -> Iterator[tuple[FaissIndex, Tens
                 yield FaissIndex(states @ key_weight.T), moved @ torch.linalg.pinv(key_weight)
 
 
-def measure(lab: Lab, index: str, seed: int) -> Figures:
+def measure(harness: Harness, index: str, seed: int) -> Figures:
     recalls, compared = ({probed: [] for probed in LISTS_PROBED} for _ in range(2))
-    for searched, queries in searches(lab, index, seed):
+    for searched, queries in searches(harness, index, seed):
         best = (queries @ searched.states.T).topk(K).indices
         for probed in LISTS_PROBED:
             searched.lists.nprobe = probed
@@ -50,5 +50,5 @@ def measure(lab: Lab, index: str, seed: int) -> Figures:
     }
 
 
-def run(lab: Lab) -> None:
-    lab.repeat(measure, [{"index": index, "text": lab.text_digest} for index in ("shared", "per head")])
+def run(harness: Harness) -> None:
+    harness.repeat(measure, [{"index": index, "text": harness.text_digest} for index in ("shared", "per head")])

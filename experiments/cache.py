@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from experiments.beds.language import held_out_text, trained, tuning_text
 from experiments.depth import tuned_models
-from experiments.lab import Figures, Lab
-from experiments.language import held_out_text, trained, tuning_text
+from experiments.harness import Figures, Harness
 from pkm_explore.analysis.windows import NO_TARGET, batched, windows_of
 from pkm_explore.models.language_model import LanguageModel
 
@@ -53,9 +53,11 @@ def mixed_losses(readings: list[tuple[Tensor, Tensor, Tensor]], size: int, sharp
     return -own.lerp(cached.where(~cached.isnan(), own), shares[:, None, None]).log().mean(-1)
 
 
-def measure(lab: Lab, **settings: Any) -> Figures:
-    model = trained(lab, **settings)
-    tuning, held_out = ([read(model, text) for text in texts] for texts in (tuning_text(lab), held_out_text(lab)))
+def measure(harness: Harness, **settings: Any) -> Figures:
+    model = trained(harness, **settings)
+    tuning, held_out = (
+        [read(model, text) for text in texts] for texts in (tuning_text(harness), held_out_text(harness))
+    )
     figures = {"perplexity": (-torch.cat([own for _, _, own in held_out]).log().mean()).exp().item()}
     for size in SIZES:
         share, sharp = divmod(int(mixed_losses(tuning, size, SHARPNESS, SHARES).argmin()), len(SHARPNESS))
@@ -65,5 +67,5 @@ def measure(lab: Lab, **settings: Any) -> Figures:
     return figures
 
 
-def run(lab: Lab) -> None:
-    lab.repeat(measure, [model for model in tuned_models(lab.of("depth")) if model["layers"] == 4])
+def run(harness: Harness) -> None:
+    harness.repeat(measure, [model for model in tuned_models(harness.of("depth")) if model["layers"] == 4])

@@ -2,9 +2,10 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
-from experiments.lab import Figures, Lab
+from experiments.harness import Figures, Harness
+from pkm_explore.course.rivals import Experts, FeedForward
 from pkm_explore.memory import ProductKeyMemory, make_optimizer
 from pkm_explore.training.loop import descend
 
@@ -14,33 +15,9 @@ EXPERTS, CHOSEN = 8, 2
 RIVALS = [(kind, equal) for kind in ("feed-forward", "experts") for equal in ("operations", "parameters")]
 
 
-def feed_forward(hidden: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(WIDTH, hidden), nn.ReLU(), nn.Linear(hidden, WIDTH))
-
-
-class Experts(nn.Module):
-    """Each input goes through the best two of eight feed-forward blocks, weighted by a softmax of their scores."""
-
-    def __init__(self, hidden: int) -> None:
-        super().__init__()
-        self.router = nn.Linear(WIDTH, EXPERTS)
-        self.experts = nn.ModuleList(feed_forward(hidden) for _ in range(EXPERTS))
-
-    def forward(self, x: Tensor) -> Tensor:
-        all_scores = self.router(x)
-        scores, chosen = all_scores.topk(CHOSEN)
-        weights, output = scores.softmax(-1), torch.zeros_like(x)
-        for number, expert in enumerate(self.experts):
-            rows, ranks = (chosen == number).nonzero().T
-            output = output.index_add(0, rows, weights[rows, ranks, None] * expert(x[rows]))
-        load = chosen.flatten().bincount(minlength=EXPERTS) / chosen.numel()
-        self.imbalance = EXPERTS * load @ all_scores.softmax(-1).mean(0)  # the Switch Transformer's extra loss
-        return output
-
-
 def block_and_operations(kind: str, equal: str, sub_keys: int) -> tuple[nn.Module, int]:
     """A memory of `sub_keys`² slots or a rival sized to match it, and its multiplications for one input."""
-    memory = ProductKeyMemory(WIDTH, sub_keys, HEADS, K, KEY_DIM)
+    memory = ProductKeyMemory(WIDTH, sub_keys, HEADS, K, KEY_DIM, query_norm="batch")
     operations = HEADS * (WIDTH * KEY_DIM + sub_keys * KEY_DIM + K * WIDTH)
     if kind == "memory":
         return memory, operations
@@ -49,21 +26,26 @@ def block_and_operations(kind: str, equal: str, sub_keys: int) -> tuple[nn.Modul
         hidden = round((operations - routing) / (used * 2 * WIDTH))
     else:
         hidden = round((count_weights(memory) - routing - copies * WIDTH) / (copies * (2 * WIDTH + 1)))
-    return (Experts if kind == "experts" else feed_forward)(hidden), routing + used * 2 * WIDTH * hidden
+    rival = Experts(WIDTH, EXPERTS, hidden, CHOSEN) if kind == "experts" else FeedForward(WIDTH, hidden)
+    return rival, routing + used * 2 * WIDTH * hidden
 
 
 def count_weights(module: nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())
 
 
-def measure(lab: Lab, kind: str, equal: str, sub_keys: int, facts: int, passes: int, rate: float, seed: int) -> Figures:
+def measure(
+    harness: Harness, kind: str, equal: str, sub_keys: int, facts: int, passes: int, rate: float, seed: int
+) -> Figures:
     inputs, labels = torch.randn(facts, WIDTH), torch.randint(LABELS, (facts,))
     block, operations = block_and_operations(kind, equal, sub_keys)
     model = nn.Sequential(block, nn.Linear(WIDTH, LABELS))
     optimizer = make_optimizer(model, rate)
     batches = [batch for _ in range(passes) for batch in torch.randperm(facts).split(BATCH)]
     for step, batch in enumerate(batches):
-        loss = F.cross_entropy(model(inputs[batch]), labels[batch]) + 0.01 * getattr(block, "imbalance", 0)
+        loss = F.cross_entropy(model(inputs[batch]), labels[batch])
+        if isinstance(block, Experts):
+            loss = loss + 0.01 * block.imbalance(inputs[batch])
         descend([optimizer], loss, step, len(batches))
     with torch.no_grad():
         answers = torch.cat([model.eval()(part).argmax(-1) for part in inputs.split(BATCH)])
@@ -71,11 +53,11 @@ def measure(lab: Lab, kind: str, equal: str, sub_keys: int, facts: int, passes: 
     return {"learned": learned, "missed": facts - learned, "operations": operations, "parameters": count_weights(block)}
 
 
-def run(lab: Lab) -> None:
-    task = {"facts": lab.size(32_768, 256), "passes": lab.size(16, 2)}
+def run(harness: Harness) -> None:
+    task = {"facts": harness.size(32_768, 256), "passes": harness.size(16, 2)}
     variants = [
         {"kind": kind, "equal": equal, "sub_keys": sub_keys} | task
-        for sub_keys in lab.size((16, 32, 64, 128), (4, 8))
+        for sub_keys in harness.size((16, 32, 64, 128), (4, 8))
         for kind, equal in [("memory", ""), *RIVALS]
     ]
-    lab.repeat(measure, lab.tune(measure, variants, (0.003, 0.01, 0.03), by="missed"))
+    harness.repeat(measure, harness.tune(measure, variants, (0.003, 0.01, 0.03), by="missed"))

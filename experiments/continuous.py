@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from experiments.imitation import activations, compare, score, trained
-from experiments.lab import Figures, Lab
+from experiments.beds.imitation import activations, compare, score, trained
+from experiments.harness import Figures, Harness
 from pkm_explore.memory import ProductKeyMemory
 
 
@@ -30,11 +30,13 @@ def median_jump(memory: ProductKeyMemory, inputs: Tensor) -> float:
     return ((after - before).norm(dim=1) / before.norm(dim=1)).nanmedian().item()
 
 
-def measure(lab: Lab, **settings: Any) -> Figures:
-    memory, inputs = trained(lab, **settings), activations(lab)["held_out"].inputs
-    return score(lab, memory) | {"jump": median_jump(memory, inputs[torch.randperm(len(inputs))[: lab.size(256, 8)]])}
+def measure(harness: Harness, **settings: Any) -> Figures:
+    memory, inputs = trained(harness, **settings), activations(harness)["held_out"].inputs
+    return score(harness, memory) | {
+        "jump": median_jump(memory, inputs[torch.randperm(len(inputs))[: harness.size(256, 8)]])
+    }
 
 
-def run(lab: Lab) -> None:
+def run(harness: Harness) -> None:
     variants = [{"k": k, "continuous": continuous} for k in (2, 8, 32) for continuous in (False, True)]
-    compare(lab, [variant | {"sub_keys": lab.size(64, 8)} for variant in variants], measure)
+    compare(harness, [variant | {"sub_keys": harness.size(64, 8)} for variant in variants], measure)

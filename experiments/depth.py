@@ -1,7 +1,7 @@
 """Does a shallow model with a memory beat one twice as deep, and is it faster?"""
 
-from experiments.lab import Lab, Settings
-from experiments.language import time_model, train_and_score
+from experiments.beds.language import time_model, train_and_score
+from experiments.harness import Harness, Settings
 
 # Four layers with a memory are `tiny`, and without one its twin.
 MODELS = [
@@ -9,11 +9,11 @@ MODELS = [
 ]
 
 
-def tuned_models(lab: Lab) -> list[Settings]:
-    variants = [model | {"tokens": lab.size(15_000_000, 256), "text": lab.text_digest} for model in MODELS]
-    return lab.tune(train_and_score, variants, (1, 2, 4), by="tuning_loss", tokens=lab.size(2_500_000, 128))
+def tuned_models(harness: Harness) -> list[Settings]:
+    variants = [model | {"tokens": harness.size(15_000_000, 256), "text": harness.text_digest} for model in MODELS]
+    return harness.tune(train_and_score, variants, (1, 2, 4), by="tuning_loss", tokens=harness.size(2_500_000, 128))
 
 
-def run(lab: Lab) -> None:
-    lab.repeat(train_and_score, tuned_models(lab))
-    lab.repeat(time_model, MODELS, "timing")
+def run(harness: Harness) -> None:
+    harness.repeat(train_and_score, tuned_models(harness))
+    harness.repeat(time_model, MODELS, "timing")

@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
 from experiments.capacity import WIDTH, block_and_operations, count_weights
-from experiments.lab import Figures, Lab
+from experiments.harness import Figures, Harness
 from pkm_explore.memory import make_optimizer
 from pkm_explore.training.loop import descend
 
@@ -25,7 +25,7 @@ class Classifier(nn.Module):
         return self.digit(x if self.block is None else x + self.block(x))
 
 
-def measure(lab: Lab, block: str, passes: int, rate: float, seed: int) -> Figures:
+def measure(harness: Harness, block: str, passes: int, rate: float, seed: int) -> Figures:
     digits = load_digits()
     images, labels = torch.tensor(digits.images).float()[:, None] / 16, torch.tensor(digits.target)
     # The same split for every seed, or the tuning would have seen other seeds' test images.
@@ -47,7 +47,9 @@ def measure(lab: Lab, block: str, passes: int, rate: float, seed: int) -> Figure
     }
 
 
-def run(lab: Lab) -> None:
-    variants = [{"block": block, "passes": lab.size(30, 1)} for block in ("none", "memory", "feed-forward")]
-    tuned = lab.tune(measure, variants, (0.001, 0.003, 0.01), by="tuning_loss")
-    lab.run("final", measure, [variant | {"seed": seed} for seed in range(lab.size(10, 2)) for variant in tuned])
+def run(harness: Harness) -> None:
+    variants = [{"block": block, "passes": harness.size(30, 1)} for block in ("none", "memory", "feed-forward")]
+    tuned = harness.tune(measure, variants, (0.001, 0.003, 0.01), by="tuning_loss")
+    harness.run(
+        "final", measure, [variant | {"seed": seed} for seed in range(harness.size(10, 2)) for variant in tuned]
+    )

@@ -2,15 +2,15 @@
 
 import torch
 
-from experiments.lab import Figures, Lab
-from experiments.summarising import SMALL, reader_of
+from experiments.beds.summarising import BART, BASE, SMALL, reader_of
+from experiments.harness import Figures, Harness
 from pkm_explore.attention.cross_attention import FAMILIES
 
-MODELS = (SMALL, "google-t5/t5-small", "google/flan-t5-base", "facebook/bart-large-cnn")
+MODELS = (SMALL, "google-t5/t5-small", BASE, BART)
 
 
 @torch.no_grad()
-def measure(lab: Lab, name: str, seed: int) -> Figures:
+def measure(harness: Harness, name: str, seed: int) -> Figures:
     """Counts the bytes of real tensors: our index, and the model's own cache after one step of decoding."""
     reader = reader_of.__wrapped__(name)  # not kept, as some are large
     model, document = reader.model, reader.encode("The ferry leaves at nine. " * 8)
@@ -25,6 +25,5 @@ def measure(lab: Lab, name: str, seed: int) -> Figures:
     }
 
 
-def run(lab: Lab) -> None:
-    # Nothing here is random, so one seed does.
-    lab.run("final", measure, [{"name": name, "seed": 0} for name in lab.size(MODELS, MODELS[:1])])
+def run(harness: Harness) -> None:
+    harness.once(measure, [{"name": name} for name in harness.size(MODELS, MODELS[:1])])

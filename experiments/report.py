@@ -1,24 +1,89 @@
-"""Rewrites the plots and tables of docs/results.md from the stored runs: python -m experiments.report"""
+"""Fills the project's pages with the stored figures: python -m experiments.report
 
+A page asks for them in two ways, and neither shows when it is read:
+
+    <!-- depth -->             on a line of its own, and <!-- end --> further down. The experiment's plot and tables
+                               go between the two.
+    57.6<!-- depth.four -->    The number is replaced by the figure "four" of `results.quoted("depth")`. It keeps its
+                               decimal places and its per cent sign. `tiny.twin` is the figure in that row of the
+                               shipped model's card which has the word "twin".
+"""
+
+import os
 import re
+import sys
 from pathlib import Path
 
 from pkm_explore import results
+from pkm_explore.errors import UserError
+from pkm_explore.models.folder import SHIPPED
+from pkm_explore.results.stored import records
 
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
-SLOT = re.compile(r"<!-- (\w+) -->.*?<!-- end -->", re.DOTALL)
+ROOT = Path(__file__).parents[1]
+IMAGES = ROOT / "docs" / "images" / "results"
+PAGES = ("README.md", "docs/*.md", "notebooks/source/*.py", "notebooks/kit/*.md", "notebooks/kit/source/*.py")
+
+BLOCK = re.compile(r"^<!-- (?!end )(?P<name>\w+) -->$.*?^<!-- end -->", re.DOTALL | re.MULTILINE)
+NUMBER = r"(?:(?<![\w%])−)?\d+(?:,\d{3})*(?:\.(?P<decimals>\d+))?(?P<percent>%?)"
+QUOTATION = re.compile(rf"(?P<number>{NUMBER})?(?P<mark><!-- (?P<source>\w+)\.(?P<figure>\w+) -->)")
 
 
-def filled(page: str) -> str:
-    def figures(slot: re.Match[str]) -> str:
-        name = slot[1]
-        image = f"![The plot of the {name.replace('_', ' ')} experiment](images/results/{name}.svg)"
-        return f"<!-- {name} -->\n\n{image}\n\n{results.table(name)}\n<!-- end -->"
+def pages() -> list[Path]:
+    return sorted(page for pattern in PAGES for page in ROOT.glob(pattern))
 
-    return SLOT.sub(figures, page)
+
+def filled(page: Path) -> str:
+    """The page's text as it should be."""
+    text = BLOCK.sub(lambda found: block(found["name"], page.parent), page.read_text(encoding="utf-8"))
+    return QUOTATION.sub(quotation, text)
+
+
+def block(name: str, folder: Path) -> str:
+    parts = [f"<!-- {name} -->\n"]
+    if name in results.EXPERIMENTS:
+        image = Path(os.path.relpath(IMAGES / f"{name}.svg", folder)).as_posix()
+        parts.append(f"![The plot of the {name.replace('_', ' ')} experiment]({image})\n")
+    parts.append(results.table(name))
+    machines = dict.fromkeys(record["machine"] for record in records(name) if "machine" in record)
+    parts += [f"Measured by `python -m experiments {name}` on: {machine}.\n" for machine in machines]
+    return "\n".join([*parts, "<!-- end -->"])
+
+
+def quotation(found: re.Match[str]) -> str:
+    if not found["number"]:
+        raise UserError(f"{found['mark']} must come straight after a number")
+    source, name = found["source"], found["figure"]
+    if source in SHIPPED:
+        value = on_card(source, name)
+    elif name in (figures := results.quoted(source)):
+        value = figures[name]
+    else:
+        raise UserError(f"{source} quotes no figure {name!r}: choose from {', '.join(figures) or 'none so far'}")
+    return f"{value:z,.{len(found['decimals'] or '')}{found['percent'] or 'f'}}".replace("-", "−") + found["mark"]
+
+
+def on_card(model: str, word: str) -> float:
+    card = (SHIPPED[model] / "README.md").read_text(encoding="utf-8")
+    rows = re.findall(rf"^\|[^|]*\b{word}\b[^|]*\| (\d+(?:\.\d+)?)(%?)", card, re.MULTILINE | re.IGNORECASE)
+    if len(rows) != 1:
+        raise UserError(f"{word!r} must name one row of the card of {model}, but it names {len(rows)}")
+    number, percent = rows[0]
+    return float(number) / 100 if percent else float(number)
+
+
+def main() -> None:
+    for page in pages():
+        try:
+            text = filled(page)
+        except UserError as error:
+            sys.exit(f"Error in {page.relative_to(ROOT)}: {error}")
+        if text != page.read_text(encoding="utf-8"):
+            page.write_text(text, encoding="utf-8")
+            advice = " Run `make lessons` to put it into the notebooks." if page.suffix == ".py" else ""
+            print(f"Rewrote {page.relative_to(ROOT)}. Check that its words still fit.{advice}", file=sys.stderr)
+    for name in results.EXPERIMENTS:
+        results.plot(name).save(IMAGES / f"{name}.svg")
 
 
 if __name__ == "__main__":
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
-    for experiment in results.EXPERIMENTS:
-        results.plot(experiment).save(PAGE.parent / "images" / "results" / f"{experiment}.svg")
+    main()

@@ -1,14 +1,13 @@
 """Does top-k attention over-focus, is it harder to train, and does a low-rank term help?"""
 
-from dataclasses import replace
 from statistics import fmean
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from experiments.lab import Figures, Lab
-from experiments.summarising import EVERY, SMALL, case, reader_of
+from experiments.beds.summarising import EVERY, SMALL, case, reader_of, with_gist
+from experiments.harness import Figures, Harness
 from pkm_explore.attention.gist import Gist
 from pkm_explore.attention.state_search import ExactIndex
 
@@ -16,11 +15,11 @@ NAMES, PAIRS, WIDTH = 512, 128, 32
 LISTS_A_STEP, POINTS = 2, 20
 
 
-def measure_error(lab: Lab, part: str, k: int, gist: int, seed: int) -> Figures:
+def measure_error(harness: Harness, part: str, k: int, gist: int, seed: int) -> Figures:
     """How far a pretrained model's next-token distribution moves from that under full attention."""
-    reader, (document, ids) = reader_of(SMALL), case(lab, seed)
+    reader, (document, ids) = reader_of(SMALL), case(harness, seed)
     full = reader.logits(document, ids, EVERY).log_softmax(-1)
-    document = replace(document, gist=Gist(document.index.states, gist) if gist else None)
+    document = with_gist(document, gist)
     moved = reader.logits(document, ids, k).log_softmax(-1)
     searches = reader.searches(document, ids, k)
     mass = torch.cat([hits.scores.logsumexp(-1) - document.index.log_total(queries) for queries, hits in searches])
@@ -47,7 +46,7 @@ class Recall(nn.Module):
         )
 
 
-def measure_learning(lab: Lab, part: str, k: int, gist: int, steps: int, rate: float, seed: int) -> Figures:
+def measure_learning(harness: Harness, part: str, k: int, gist: int, steps: int, rate: float, seed: int) -> Figures:
     """Every list is new, so accuracy during training is accuracy on unseen lists."""
     model, accuracies = Recall(k, gist), []
     optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
@@ -66,10 +65,10 @@ def measure_learning(lab: Lab, part: str, k: int, gist: int, steps: int, rate: f
     }
 
 
-def run(lab: Lab) -> None:
-    ks = lab.size((1, 4, 16, 64, 256, 1024), (1, 4))
-    errors = [{"part": "error", "k": k, "gist": gist, "text": lab.text_digest} for k in ks for gist in (0, 64)]
-    lab.repeat(measure_error, errors)
+def run(harness: Harness) -> None:
+    ks = harness.size((1, 4, 16, 64, 256, 1024), (1, 4))
+    errors = [{"part": "error", "k": k, "gist": gist, "text": harness.text_digest} for k in ks for gist in (0, 64)]
+    harness.repeat(measure_error, errors)
     ways = [(PAIRS, 0), (16, 0), (16, 16), (4, 0), (4, 16)]
-    variants = [{"part": "learning", "k": k, "gist": gist, "steps": lab.size(1500, POINTS)} for k, gist in ways]
-    lab.repeat(measure_learning, lab.tune(measure_learning, variants, (0.01, 0.03, 0.1), by="mean_error"))
+    variants = [{"part": "learning", "k": k, "gist": gist, "steps": harness.size(1500, POINTS)} for k, gist in ways]
+    harness.repeat(measure_learning, harness.tune(measure_learning, variants, (0.01, 0.03, 0.1), by="mean_error"))

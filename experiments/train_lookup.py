@@ -1,17 +1,16 @@
 """Trains the lookup demonstration on short lists, with ordinary attention.
 
-python experiments/train_lookup.py --out pkm_explore/attention/lookup.safetensors
+The weights are written into --work. To ship them, copy the file to pkm_explore/attention/lookup.safetensors.
 """
 
-import argparse
 import sys
-import time
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_model
 from torch import Tensor
 
+from experiments.harness import Figures, Harness
 from pkm_explore.attention.lookup import ARROW, LONGEST_TRAINING_LIST, NAMES, VOCABULARY, untrained_model
 
 FIRST_NAME = VOCABULARY.index(NAMES[0])
@@ -73,20 +72,23 @@ def train(steps: int, seed: int) -> torch.nn.Module:
         optimizer.step()
         schedule.step()
         if step % 200 == 0:
-            print(f"step {step}: loss {loss.item():.4f}, {time.process_time():.0f} CPU s", file=sys.stderr)
+            print(f"step {step}: loss {loss.item():.4f}", file=sys.stderr)
     return model
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="the .safetensors file to write")
-    parser.add_argument("--steps", type=int, default=1600)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    torch.set_num_threads(1)
-    save_model(train(arguments.steps, arguments.seed).half(), str(arguments.out))
+def measure(harness: Harness, steps: int, seed: int) -> Figures:
+    model = train(steps, seed).eval()
+    with torch.no_grad():
+        loss = model(**draw_batch(LONGEST_TRAINING_LIST), use_cache=False).loss.item()
+    save_model(model.half(), str(weights_file(harness, steps, seed)))
+    return {"loss": loss}
 
 
-if __name__ == "__main__":
-    main()
+def weights_file(harness: Harness, steps: int, seed: int) -> Path:
+    return harness.work / f"lookup-{steps}-{seed}.safetensors"
+
+
+def run(harness: Harness, steps: int = 1600, seed: int = 0) -> None:
+    steps = harness.size(steps, 2)
+    harness.run("final", measure, [{"steps": steps, "seed": seed}])
+    print(f"The weights are in {weights_file(harness, steps, seed)}", file=sys.stderr)

@@ -5,33 +5,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from pkm_explore.analysis.prediction import batch_losses, with_mean_outputs, without_memory
+from pkm_explore.analysis.slot_usage import Usage, weight_by_slot
 from pkm_explore.analysis.windows import batched, windows_of
 from pkm_explore.errors import UserError
 from pkm_explore.memory.probe import Call, probing
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
-
-
-class Usage(NamedTuple):
-    """Both figures depend on how much text was read."""
-
-    usage: float
-    """The share of slots that got any weight."""
-    kl: float
-    """From even use, in nats: 0 if all slots get the same weight, ln(slots) if one gets it all."""
-    dead: int
-
-    @classmethod
-    def of(cls, slot_weights: Tensor) -> "Usage":
-        shares = slot_weights.double() / slot_weights.double().sum().clamp(min=1e-30)
-        used = int((shares > 0).sum())
-        return cls(used / len(shares), math.log(len(shares)) + shares.xlogy(shares).sum().item(), len(shares) - used)
 
 
 @dataclass(frozen=True)
@@ -108,8 +92,9 @@ def evaluate(
         for name, loss in losses.items():
             sums[name] += loss.sum().item()
         for call in calls:
-            slots, weights = (part[batch.served.flatten()].cpu() for part in (call.slots, call.weights.double()))
-            slot_weights[model.layer_of(call.layer)].index_add_(0, slots.flatten(), weights.flatten())
+            slots, weights = (part[batch.served.flatten()].cpu() for part in (call.slots, call.weights))
+            weights = weights.double()  # only now, since Apple's GPU has no float64
+            slot_weights[model.layer_of(call.layer)] += weight_by_slot(slots, weights, call.layer.config.slots)
             sums["effective_slots"] += (-weights.xlogy(weights).sum(-1)).exp().sum().item()
             lookups += weights.shape[0] * weights.shape[1]
         tokens += len(losses["loss"])

@@ -19,23 +19,27 @@ class FeedForward(nn.Module):
 
 
 class Experts(nn.Module):
-    """A mixture of feed-forward blocks, of which each input takes the best k."""
+    """A mixture of feed-forward blocks. Each input goes through the best k, weighted by a softmax of their scores."""
 
     def __init__(self, width: int, experts: int, hidden: int, k: int) -> None:
         super().__init__()
-        self.k, self.router = k, nn.Linear(width, experts, bias=False)
-        self.all_experts = FeedForward(width, experts * hidden)
-
-    def gates(self, x: Tensor) -> Tensor:
-        """(token, neuron): the weight of each neuron's expert, which is 0 unless it was chosen."""
-        scores = self.router(x)
-        best, chosen = scores.topk(self.k)
-        hidden = self.all_experts.keys.out_features // self.router.out_features
-        return torch.zeros_like(scores).scatter(1, chosen, best.softmax(-1)).repeat_interleave(hidden, 1)
+        self.hidden, self.k, self.router = hidden, k, nn.Linear(width, experts)
+        self.experts = nn.ModuleList(FeedForward(width, hidden) for _ in range(experts))
 
     def forward(self, x: Tensor) -> Tensor:
-        # At this size it is quicker to run every expert and multiply most by 0 than to skip them.
-        return self.all_experts.values(self.all_experts.keys(x).relu() * self.gates(x))
+        scores, chosen = self.router(x).topk(self.k)  # (token, k)
+        weights, output = scores.softmax(-1), torch.zeros_like(x)
+        for number, expert in enumerate(self.experts):
+            tokens, ranks = (chosen == number).nonzero().T
+            output = output.index_add(0, tokens, weights[tokens, ranks, None] * expert(x[tokens]))
+        return output
+
+    def imbalance(self, x: Tensor) -> Tensor:
+        """The Switch Transformer's extra loss. It is 1 when the experts share the inputs evenly."""
+        scores = self.router(x)
+        chosen = scores.topk(self.k).indices.flatten()
+        load = chosen.bincount(minlength=len(self.experts)) / len(chosen)
+        return len(self.experts) * load @ scores.softmax(-1).mean(0)
 
 
 class Cache(nn.Module):
@@ -75,7 +79,8 @@ def parts_of(block: nn.Module, x: Tensor) -> list[Part]:
     if isinstance(block, Cache):
         return [all_of(block.states)]
     if isinstance(block, Experts):
-        active = block.gates(x[None])[0] > 0
+        chosen = torch.isin(torch.arange(len(block.experts)), block.router(x).topk(block.k).indices)
+        active = chosen.repeat_interleave(block.hidden)
         return [all_of(block.router.weight), Part("finding", active), Part("reading", active)]
     if isinstance(block, ProductKeyMemory):
         read = torch.isin(torch.arange(block.config.slots), block.search(block.queries(x[None])).slots)

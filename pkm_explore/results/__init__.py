@@ -1,7 +1,6 @@
-"""The figures of every experiment in docs/results.md, to read and plot without running anything."""
+"""The stored figures of every experiment and benchmark, to read and plot without running anything."""
 
-from pkm_explore.results.plots import plot
-from pkm_explore.results.stored import DATA, EXPERIMENTS, Spread, grouped, runs, spread
-from pkm_explore.results.tables import table
+from pkm_explore.results.showing import EXPERIMENTS, plot, quoted, table
+from pkm_explore.results.stored import DATA, Spread, grouped, runs, spread
 
-__all__ = ["DATA", "EXPERIMENTS", "Spread", "grouped", "plot", "runs", "spread", "table"]
+__all__ = ["DATA", "EXPERIMENTS", "Spread", "grouped", "plot", "quoted", "runs", "spread", "table"]

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from pkm_explore.results.stored import grouped, spread
-from pkm_explore.results.variants import Named
+from pkm_explore.results.stored import Named, grouped, spread
 from pkm_explore.views.canvas import BLUE, GREEN, GREY, ORANGE, PINK
 
+UNEXPLAINED = "Variance unexplained"
 COLOURS = (BLUE, ORANGE, GREEN, PINK, GREY)
 SETTINGS = {"sub_keys": ("slots", "{}²"), "k": ("k, the number read", "{:,}"), "length": ("length", "{:,}")}
 
@@ -61,6 +62,10 @@ def dots(axes: Axes, title: str, named: Named, figure: str, labels: bool = True)
     axes.set_title(title, loc="left")
     axes.locator_params("x", nbins=5)
     axes.xaxis.set_major_formatter(FuncFormatter(short))
+
+
+def legend_above(figure: Figure, columns: int = 5) -> None:
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=columns)
 
 
 def logarithmic(axes: Axes, which: str = "y", steps: tuple[int, ...] = (1,)) -> None:

@@ -52,9 +52,10 @@ def test_plain_python_numbers_pass():
 def test_the_rivals_compute_what_the_exercises_describe(answer):
     torch.manual_seed(0)
     x, experts = torch.randn(6), Experts(6, experts=4, hidden=3, k=2)
-    keys, values = experts.all_experts.keys, experts.all_experts.values
-    keys.bias, values.bias = None, None
-    matrices = experts.router.weight, keys.weight.view(4, 3, 6), values.weight.T.reshape(4, 3, 6)
+    for layer in experts.modules():
+        layer.bias = None
+    keys = torch.stack([expert.keys.weight for expert in experts.experts])
+    matrices = experts.router.weight, keys, torch.stack([expert.values.weight.T for expert in experts.experts])
     torch.testing.assert_close(experts(x[None])[0], answer("mixture_of_experts")(x, *matrices, 2))
     cache = Cache(torch.randn(20, 6), torch.arange(20) % 5, sharpness=3)
     torch.testing.assert_close(cache(x[None])[0], answer("cache_vote")(x / x.norm(), cache.states, cache.labels, 5, 3))

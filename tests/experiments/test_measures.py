@@ -4,11 +4,10 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from experiments import cache, capacity, continuous, language, top_k
-from experiments.lab import Lab
+from experiments import cache, capacity, continuous, top_k
+from experiments.beds import language
+from pkm_explore.course.rivals import Experts
 from pkm_explore.memory import ProductKeyMemory, reference_path
-from pkm_explore.training.corpus import TokenFile
-from pkm_explore.training.pretraining import Pretraining
 
 
 @pytest.mark.parametrize("size", [1, 7, 400])
@@ -51,7 +50,7 @@ def test_rivals_cost_what_they_claim_and_match_the_memory(kind, equal, sub_keys)
 
 
 def test_experts_match_running_all_of_them():
-    experts, x = capacity.Experts(5), torch.randn(30, capacity.WIDTH)
+    experts, x = Experts(capacity.WIDTH, experts=8, hidden=5, k=2), torch.randn(30, capacity.WIDTH)
     scores = experts.router(x)
     weights = scores.masked_fill(scores < scores.topk(2).values[:, 1:], -torch.inf).softmax(-1)
     dense = sum(weights[:, number, None] * expert(x) for number, expert in enumerate(experts.experts))
@@ -74,17 +73,3 @@ def test_recall_with_every_pair_retrieved_is_dense_attention_in_its_gradients_to
     weights = list(model.parameters())
     gradients = [torch.autograd.grad(logits.square().mean(), weights) for logits in (found, dense)]
     torch.testing.assert_close(*gradients)
-
-
-def test_the_compiled_step_is_the_librarys_step(tmp_path):
-    tokenizer = language.shipped_tiny().tokenizer
-    tokens = TokenFile.write(["The ferry leaves at nine. " * 200], tokenizer, 0, tmp_path / "tokens.bin")
-    recipe = language.recipe_for(Lab(tmp_path, tmp_path), layers=2, memory=True, attention="standard", tokens=10**5)
-    losses = []
-    with torch.compiler.set_stance("force_eager"):  # compiling takes a minute, and is torch's to get right
-        for kind in (Pretraining, language.CompiledPretraining):
-            job = kind(recipe, tokenizer, tokens, torch.device("cpu"))
-            job.steps = 10
-            losses.append([job.step(number).item() for number in range(3)])
-    assert losses[1] == pytest.approx(losses[0], rel=0.01)
-    assert losses[0][2] < 0.8 * losses[0][0]

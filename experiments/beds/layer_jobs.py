@@ -1,4 +1,4 @@
-"""What `layer.py` times: each contender, and each job as a function of no arguments."""
+"""What the benchmark `layer_speed` times: each contender, and each job as a function of no arguments."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -12,16 +12,15 @@ import torch
 from product_key_memory import PKM
 from torch import nn
 
+from experiments.beds.language import TINY
+from experiments.timing import Work
 from pkm_explore.memory import ProductKeyMemory, make_optimizer, reference_path
 from pkm_explore.models.tokenizer import Tokenizer
 from pkm_explore.training.corpus import TokenFile
-from pkm_explore.training.presets import TRAIN_PRESETS
 from pkm_explore.training.pretraining import Pretraining
 
 WIDTH, HEADS, K, KEY_DIM = 256, 4, 32, 128
 BATCHES = 4  # taken in turn, so that a call does not find the last call's rows in the cache
-
-Job = Callable[[], object]
 
 
 class Contender(NamedTuple):
@@ -38,7 +37,8 @@ def build(name: str, sub_keys: int, device: str) -> Contender:
         elif name == "feed-forward":
             module = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH))
         else:
-            module = ProductKeyMemory(WIDTH, sub_keys, HEADS, K, KEY_DIM, flat_keys=name == "flat keys")
+            flat = name == "flat keys"
+            module = ProductKeyMemory(WIDTH, sub_keys, HEADS, K, KEY_DIM, query_norm="batch", flat_keys=flat)
             return Contender(module, make_optimizer(module), reference_path if name == "reference" else nullcontext)
     return Contender(module, torch.optim.Adam(module.parameters(), fused=True))
 
@@ -47,7 +47,7 @@ def precision(device: str) -> AbstractContextManager:
     return torch.autocast("cuda", torch.bfloat16) if device == "cuda" else nullcontext()
 
 
-def forward(contender: Contender, tokens: int, device: str) -> Job:
+def forward(contender: Contender, tokens: int, device: str) -> Work:
     module, batches = contender.module.eval(), cycle(torch.randn(BATCHES, 1, tokens, WIDTH, device=device))
 
     def job() -> None:
@@ -57,7 +57,7 @@ def forward(contender: Contender, tokens: int, device: str) -> Job:
     return job
 
 
-def training_step(contender: Contender, tokens: int, device: str) -> Job:
+def training_step(contender: Contender, tokens: int, device: str) -> Work:
     """Forward, backward down to the input, and the optimiser's step."""
     module, batches = contender.module.train(), cycle(torch.randn(BATCHES, 2, 1, tokens, WIDTH, device=device))
 
@@ -74,7 +74,7 @@ def training_step(contender: Contender, tokens: int, device: str) -> Job:
 
 
 @torch.no_grad()
-def floor(layer: ProductKeyMemory, tokens: int, device: str) -> Job:
+def floor(layer: ProductKeyMemory, tokens: int, device: str) -> Work:
     """What no selection can save: PyTorch's matmul with the sub-keys, into a ready buffer, and reading the rows."""
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
     keys, prepared = layer.eval().keys.flatten(0, 1).mT.to(dtype).contiguous(), []
@@ -94,7 +94,7 @@ def floor(layer: ProductKeyMemory, tokens: int, device: str) -> Job:
     return job
 
 
-def queries(layer: ProductKeyMemory, tokens: int, device: str) -> Job:
+def queries(layer: ProductKeyMemory, tokens: int, device: str) -> Work:
     """The query's projection and normalisation, which the floor leaves out."""
     batches = cycle(torch.randn(BATCHES, tokens, WIDTH, device=device))
 
@@ -105,14 +105,14 @@ def queries(layer: ProductKeyMemory, tokens: int, device: str) -> Job:
     return job
 
 
-def tiny_steps(folder: Path, device: str) -> tuple[int, dict[str, Job]]:
+def tiny_steps(folder: Path, device: str, quick: bool) -> tuple[int, dict[str, Work]]:
     """The tokens in a step of `pkm-explore train --preset tiny`, and that step on random tokens, in three ways."""
-    recipe = TRAIN_PRESETS["tiny"]
+    recipe = replace(TINY, batch=1) if quick else TINY
     tokenizer = Tokenizer.train(map("".join, product(ascii_lowercase, repeat=3)), recipe.model.vocabulary)
     assert len(tokenizer) == recipe.model.vocabulary
     torch.randint(len(tokenizer), (2_000_000,), dtype=torch.int32).numpy().tofile(folder / "tokens")
 
-    def step(memory_layers: tuple[int, ...], path: Callable[[], AbstractContextManager]) -> Job:
+    def step(memory_layers: tuple[int, ...], path: Callable[[], AbstractContextManager]) -> Work:
         variant = replace(recipe, model=replace(recipe.model, memory_layers=memory_layers))
         run, numbers = Pretraining(variant, tokenizer, TokenFile(folder / "tokens"), torch.device(device)), count()
 

@@ -1,11 +1,9 @@
-"""Time the app in Chromium, alone and with a class of thirty. The browser shares the machine with the server.
+"""How fast does the app answer in Chromium, alone and with a class of thirty?
 
-python benchmarks/app_speed.py [--model M] [--visitors 30]
+The browser shares the machine with the server.
 """
 
-import argparse
 import asyncio
-import json
 import os
 import random
 import re
@@ -21,6 +19,7 @@ import psutil
 from playwright.async_api import Browser, Page, async_playwright, expect
 
 import pkm_explore as pkm
+from experiments.harness import Figures, Harness
 from pkm_explore.views.charts import percent
 
 WORDS = ["river", "king", "city", "music", "winter", "island", "army", "school", "light", "north", "water", "church"]
@@ -63,19 +62,19 @@ async def answer_time(page: Page, part: str, action: Awaitable[Any]) -> float:
     return seconds
 
 
-async def one_visitor(page: Page, address: str, model: pkm.Model) -> dict[str, float]:
-    times: dict[str, list[float]] = {"new 100-token text": []}
-    for seed in range(5):
+async def one_visitor(page: Page, address: str, model: pkm.Model, tries: int) -> dict[str, float]:
+    times: dict[str, list[float]] = {"a new text": []}
+    for seed in range(min(tries, 5)):
         await page.get_by_label("Text", exact=True).fill(text := made_up_text(model, seed, 100))
         click = page.get_by_role("button", name="Trace").click()
-        times["new 100-token text"].append(await answer_time(page, ".st-key-panel", click))
+        times["a new text"].append(await answer_time(page, ".st-key-panel", click))
     for path, (clicked, part) in CLICKS.items():
         await page.goto(f"{address}/{path}?{urlencode({'text': text, 'token': 0})}")
         await page.wait_for_selector(f"{part} .pkm")
         await idle(page)
         places = {"model": [1, 2, 3, 4, 0], "slots": [2, 3, 4, 5, 1]}.get(path, range(10, 100, 10))
-        times[f"click on {path or 'tokens'}"] = [
-            await answer_time(page, part, page.locator(clicked).nth(n).click()) for n in places
+        times[f"a click on {path.title() or 'Tokens'}"] = [
+            await answer_time(page, part, page.locator(clicked).nth(n).click()) for n in places[:tries]
         ]
     return {name: round(median(seconds), 2) for name, seconds in times.items()}
 
@@ -110,14 +109,10 @@ async def whole_class(browser: Browser, address: str, model: pkm.Model, visitors
     faults = [fault for fault in await asyncio.gather(*visits, return_exceptions=True) if fault]
     for fault in faults:
         print(fault, file=sys.stderr)
-    return {
-        "visitors": visitors,
-        "with their own results": visitors - len(faults),
-        "seconds for all": round(time.perf_counter() - began),
-    }
+    return {"served": visitors - len(faults), "class_seconds": round(time.perf_counter() - began)}
 
 
-async def measure(name: str, visitors: int) -> dict[str, float]:
+async def visit(name: str, visitors: int, tries: int) -> Figures:
     model, results = pkm.load(name), {}
     expect.set_options(timeout=300_000)
     async with async_playwright() as playwright:
@@ -133,25 +128,25 @@ async def measure(name: str, visitors: int) -> dict[str, float]:
             address = re.findall(r"http://[\d.:]+", announced)[-1]
             await page.goto(address)
             await page.wait_for_selector(".st-key-panel svg")
-            results["first picture"] = round(time.perf_counter() - began, 1)
+            results["seconds"] = {"first picture": round(time.perf_counter() - began, 1)}
             await idle(page)
-            results |= await one_visitor(page, address, model)
+            results["seconds"] |= await one_visitor(page, address, model, tries)
             process = psutil.Process(server.pid)
-            results["MB with one visitor"] = peak = process.memory_info().rss // 10**6
+            results["megabytes"] = peak = process.memory_info().rss // 10**6
             if visitors:
                 lesson = asyncio.create_task(whole_class(browser, address, model, visitors))
                 while not (await asyncio.wait([lesson], timeout=0.05))[0]:
                     peak = max(peak, process.memory_info().rss // 10**6)
-                results |= lesson.result() | {"peak MB": peak}
+                results |= lesson.result() | {"peak_megabytes": peak}
         finally:
             server.terminate()
             await server.wait()
     return results
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--model", default="tiny")
-    parser.add_argument("--visitors", type=int, default=30)
-    options = parser.parse_args()
-    print(json.dumps(asyncio.run(measure(options.model, options.visitors)), indent=1))
+def measure(harness: Harness, model: str, visitors: int, seed: int) -> Figures:
+    return asyncio.run(visit(model, visitors, tries=harness.size(9, 1)))
+
+
+def run(harness: Harness, model: str = "tiny", visitors: int = 30) -> None:
+    harness.once(measure, [{"model": model, "visitors": harness.size(visitors, 1)}], "timing")

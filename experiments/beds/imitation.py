@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from experiments.lab import Figures, Lab, Measure, Settings
-from pkm_explore.analysis.evaluation import Usage
+from experiments.harness import Figures, Harness, Measure, Settings
+from pkm_explore.analysis.slot_usage import Usage, weight_by_slot
 from pkm_explore.analysis.windows import memory_calls
 from pkm_explore.errors import UserError
 from pkm_explore.memory import ProductKeyMemory, make_optimizer
@@ -30,23 +30,30 @@ class Pairs(NamedTuple):
     """Centred and of variance 1, so that a mean squared error is the share of the variance left unexplained."""
 
 
-def compare(lab: Lab, variants: list[Settings], measure: Measure | None = None) -> None:
+def compare(harness: Harness, variants: list[Settings], measure: Measure | None = None) -> None:
     """Tune each variant, which is `MEMORY` with some changes, and train it with every seed."""
     measure = measure or train_and_score
-    variants = [MEMORY | variant | {"steps": lab.size(384, 3), "text": lab.text_digest} for variant in variants]
-    lab.repeat(measure, lab.tune(measure, variants, (0.5, 1.5, 4.5), by="tuning_error", steps=lab.size(192, 2)))
+    variants = [MEMORY | variant | {"steps": harness.size(384, 3), "text": harness.text_digest} for variant in variants]
+    harness.repeat(
+        measure, harness.tune(measure, variants, (0.5, 1.5, 4.5), by="tuning_error", steps=harness.size(192, 2))
+    )
 
 
-def train_and_score(lab: Lab, **settings: Any) -> Figures:
-    return score(lab, trained(lab, **settings))
+def memory_with(width: int, settings: Settings) -> ProductKeyMemory:
+    """The norm is named, so that the stored runs can be repeated whatever the layer's default is."""
+    return ProductKeyMemory(width, **{"query_norm": "batch"} | MEMORY | settings)
 
 
-def trained(lab: Lab, steps: int, rate: float, seed: int, **settings: Any) -> ProductKeyMemory:
-    inputs, outputs = activations(lab)["training"]
+def train_and_score(harness: Harness, **settings: Any) -> Figures:
+    return score(harness, trained(harness, **settings))
+
+
+def trained(harness: Harness, steps: int, rate: float, seed: int, **settings: Any) -> ProductKeyMemory:
+    inputs, outputs = activations(harness)["training"]
     torch.manual_seed(seed)  # again, as collecting the activations may have drawn random numbers
-    memory = ProductKeyMemory(inputs.shape[1], **settings)
+    memory = memory_with(inputs.shape[1], settings)
     nn.init.zeros_(memory.values.weight)
-    optimizer, size = make_optimizer(memory, rate * KEY_LR, rate * VALUE_LR), lab.size(1024, 32)
+    optimizer, size = make_optimizer(memory, rate * KEY_LR, rate * VALUE_LR), harness.size(1024, 32)
     order = torch.cat([torch.randperm(len(inputs)) for _ in range(steps * size // len(inputs) + 1)])
     for step, batch in enumerate(order.split(size)[:steps]):
         loss = nn.functional.mse_loss(memory(inputs[batch].float()), outputs[batch].float())
@@ -55,15 +62,15 @@ def trained(lab: Lab, steps: int, rate: float, seed: int, **settings: Any) -> Pr
 
 
 @torch.no_grad()
-def score(lab: Lab, memory: ProductKeyMemory) -> Figures:
+def score(harness: Harness, memory: ProductKeyMemory) -> Figures:
     def error(pairs: Pairs) -> float:
         parts = zip(pairs.inputs.split(1024), pairs.outputs.split(1024), strict=True)
         return sum((memory(x.float()) - y).square().sum().item() for x, y in parts) / pairs.outputs.numel()
 
     def tally(call: Call) -> None:
-        slot_weights.index_add_(0, call.slots.flatten(), call.weights.flatten())
+        slot_weights.add_(weight_by_slot(call.slots, call.weights, memory.config.slots))
 
-    slot_weights, data = torch.zeros(memory.config.slots), activations(lab)
+    slot_weights, data = torch.zeros(memory.config.slots).double(), activations(harness)
     with probing(tally):
         figures = {"error": error(data["held_out"])}
     usage, kl, _ = Usage.of(slot_weights)
@@ -72,19 +79,21 @@ def score(lab: Lab, memory: ProductKeyMemory) -> Figures:
 
 
 @cache
-def activations(lab: Lab) -> dict[str, Pairs]:
+def activations(harness: Harness) -> dict[str, Pairs]:
     """What goes into the block and what comes out, for "training", "tuning" and "held_out" text."""
-    windows = lab.size({"training": 1536, "tuning": 64, "held_out": 256}, {"training": 1, "tuning": 1, "held_out": 1})
-    path = lab.work / f"activations-{lab.text_digest}-{windows['training']}.safetensors"
-    with lab.lock(path.name):
+    windows = harness.size(
+        {"training": 1536, "tuning": 64, "held_out": 256}, {"training": 1, "tuning": 1, "held_out": 1}
+    )
+    path = harness.work / f"activations-{harness.text_digest}-{windows['training']}.safetensors"
+    with harness.lock(path.name):
         if not path.exists():
-            write_atomically(path, pack(_collect(lab, windows)))
+            write_atomically(path, pack(_collect(harness, windows)))
     stored = load_file(path)
     return {part: Pairs(stored[f"{part}.inputs"], stored[f"{part}.outputs"]) for part in windows}
 
 
 @torch.no_grad()
-def _collect(lab: Lab, windows: dict[str, int]) -> dict[str, Tensor]:
+def _collect(harness: Harness, windows: dict[str, int]) -> dict[str, Tensor]:
     model = load_model(SHIPPED["distilgpt2"], torch.device("cpu"))
     layer = model.layer(None)
 
@@ -93,8 +102,8 @@ def _collect(lab: Lab, windows: dict[str, int]) -> dict[str, Tensor]:
             ids = torch.tensor(model.tokenizer.encode([document])[0])
             yield from (window for window in ids.split(WINDOW)[:most_each] if len(window) == WINDOW)
 
-    training = windows_in(lab.documents(), most_each=2)  # many articles, rather than a few long ones
-    sources = {"training": training, "tuning": training, "held_out": windows_in(lab.valid_documents(), most_each=8)}
+    training = windows_in(harness.documents(), most_each=2)  # many articles, rather than a few long ones
+    sources = {"training": training, "tuning": training, "held_out": windows_in(harness.valid_documents(), most_each=8)}
     found = {}
     for part, count in windows.items():
         chosen = list(islice(sources[part], count))

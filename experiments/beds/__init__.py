@@ -1,0 +1,1 @@
+"""Test beds: the tasks and models that several experiments share."""
