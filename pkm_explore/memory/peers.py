@@ -7,7 +7,7 @@ mode, on the device of the weights, and shares no tensor with them. Call `.train
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pkm_explore.errors import UserError
 from pkm_explore.memory.layer import ProductKeyMemory
@@ -25,11 +25,12 @@ REFUSED_LUCIDRAINS_OPTIONS = {
 }
 
 
-def from_xlm(state_dict: StateDict, k: int = 32) -> ProductKeyMemory:
+def from_xlm(state_dict: nn.Module | StateDict, k: int | None = None) -> ProductKeyMemory:
     """Load the stand-alone layer of XLM's `PKM-layer.ipynb`, with or without BatchNorm on its queries.
 
-    A state dict does not record `knn`, so give it as `k`. Dropout is not carried over.
+    Give the layer itself, or its state dict and its `knn` as `k`. Dropout is not carried over.
     """
+    state_dict, k = _weights_and_k(state_dict, k, "from_xlm", "knn")
     heads, _, n, half = _keys_shape(state_dict, "from_xlm", "(head, 2, n, d/2)", halves_axis=1)
     width = heads * 2 * half
     names = {"keys": "keys", "values.weight": "values.weight"}
@@ -48,18 +49,18 @@ def from_xlm(state_dict: StateDict, k: int = 32) -> ProductKeyMemory:
     return _layer({ours: state_dict[theirs] for theirs, ours in names.items()}, k, "batch" if normalised else "none")
 
 
-def from_lucidrains(state_dict: StateDict, k: int = 32) -> ProductKeyMemory:
-    """Load a `PKM` of the PyPI package `product_key_memory` 0.3.
+def from_lucidrains(state_dict: nn.Module | StateDict, k: int | None = None) -> ProductKeyMemory:
+    """Load a `PKM` of the PyPI package `product_key_memory` 0.3. Options that ours lacks are refused by name.
 
-    `pre_layernorm`, `norm_output`, `concat_values_and_combine` and `use_layernorm=False` are refused by name.
-    The other options leave no trace in a state dict:
+    Give the `PKM` itself if you can. Its state dict will do, with its `topk` as `k`, but that does not show whether it
+    had `non_competitive_gates`, so the softmax is then assumed.
 
-    - `topk`: give it as `k`.
-    - The four dropouts: they do nothing at evaluation, and are not carried over.
-    - `non_competitive_gates` and `differentiable_topk`: the layer loads, but it takes a softmax over the exact best k,
-      so its outputs differ from those of a peer that had either switched on.
+    The four dropouts and `differentiable_topk` are not carried over. They change how the peer trains, and not its
+    outputs at evaluation.
     """
-    _check_mapping(state_dict, "from_lucidrains")
+    if isinstance(state_dict, nn.Module) and isinstance(getattr(state_dict, "gate_activation", None), nn.ReLU):
+        raise UserError("from_lucidrains cannot represent non_competitive_gates=True (ReLU in place of the softmax)")
+    state_dict, k = _weights_and_k(state_dict, k, "from_lucidrains", "topk")
     options = REFUSED_LUCIDRAINS_OPTIONS.items()
     if refused := [option for start, option in options if any(name.startswith(start) for name in state_dict)]:
         raise UserError(f"from_lucidrains cannot represent {' or '.join(refused)}")
@@ -95,18 +96,26 @@ def _layer(weights: StateDict, k: int, query_norm: str) -> ProductKeyMemory:
     return layer.eval()
 
 
-def _check_mapping(state_dict: StateDict, loader: str) -> None:
-    if not isinstance(state_dict, Mapping):
-        raise UserError(f"{loader} takes a layer's .state_dict(), not a {type(state_dict).__name__}")
+def _weights_and_k(peer: nn.Module | StateDict, k: int | None, loader: str, their_name: str) -> tuple[StateDict, int]:
+    """`their_name` is the peer's name for k. No weight records k, and a wrong one gives wrong outputs."""
+    if isinstance(peer, nn.Module):
+        their_k = getattr(peer, their_name, None)
+        if k is not None and their_k is not None and k != their_k:
+            raise UserError(f"{loader} was given k = {k}, but the layer has {their_name} = {their_k}: leave k out")
+        peer, k = peer.state_dict(), their_k if k is None else k
+    if not isinstance(peer, Mapping):
+        raise UserError(f"{loader} takes a memory layer or its .state_dict(), not a {type(peer).__name__}")
+    if not isinstance(peer.get("keys"), Tensor):
+        inside = [name.removesuffix(".keys") for name in peer if name.endswith(".keys")]
+        hint = f", such as the one under {inside[0]!r}" if inside else ""
+        raise UserError(f"{loader} found no tensor 'keys': pass one memory layer or its state dict{hint}")
+    if k is None:
+        raise UserError(f"the weights do not record {their_name}, so give {loader} the layer's {their_name} as k")
+    return peer, k
 
 
 def _keys_shape(state_dict: StateDict, loader: str, layout: str, halves_axis: int) -> torch.Size:
-    _check_mapping(state_dict, loader)
-    keys = state_dict.get("keys")
-    if not isinstance(keys, Tensor):
-        inside = [name.removesuffix(".keys") for name in state_dict if name.endswith(".keys")]
-        hint = f", such as the one under {inside[0]!r}" if inside else ""
-        raise UserError(f"{loader} found no tensor 'keys': pass the state dict of one memory layer{hint}")
+    keys = state_dict["keys"]
     if keys.ndim != 4 or keys.shape[halves_axis] != 2:
         raise UserError(f"{loader} needs 'keys' of shape {layout}, not {tuple(keys.shape)}: is it another peer's?")
     return keys.shape

@@ -17,7 +17,7 @@ class BruteForceXLM(nn.Module):
 
     def __init__(self, heads=3, n=7, half=5, out_dim=DIM, k=4, batch_norm=True):
         super().__init__()
-        self.k, width = k, heads * 2 * half
+        self.knn, width = k, heads * 2 * half
         self.keys = nn.Parameter(torch.randn(heads, 2, n, half) / half**0.5)
         self.values = nn.Embedding(n * n, out_dim)
         self.query_proj = nn.Sequential(nn.Linear(DIM, width), *[nn.BatchNorm1d(width)] * batch_norm)
@@ -27,7 +27,7 @@ class BruteForceXLM(nn.Module):
         output = 0
         for query, (first, second) in zip(queries, self.keys, strict=True):
             whole_keys = torch.stack([torch.cat([a, b]) for a in first for b in second])
-            scores, slots = (query @ whole_keys.T).topk(self.k)
+            scores, slots = (query @ whole_keys.T).topk(self.knn)
             output = output + (scores.softmax(1)[..., None] * self.values(slots)).sum(1)
         return output.unflatten(0, x.shape[:-1])
 
@@ -56,7 +56,8 @@ def assert_same_outputs(layer, peer, device="cpu"):
 )
 def test_xlm_outputs(options, device):
     peer = as_if_trained(BruteForceXLM(**options)).to(device)
-    assert_same_outputs(from_xlm(peer.state_dict(), k=peer.k), peer, device)
+    assert_same_outputs(from_xlm(peer.state_dict(), k=peer.knn), peer, device)
+    assert_same_outputs(from_xlm(peer), peer, device)
 
 
 LOADED = [
@@ -65,15 +66,16 @@ LOADED = [
     {"heads": 2, "num_keys": 2, "topk": 2, "dim_head": 4},
     {"heads": 4, "num_keys": 128, "topk": 32, "dim_head": 128},
     {"input_dropout": 0.5, "query_dropout": 0.5, "value_dropout": 0.5, "attn_dropout": 0.5},
+    {"differentiable_topk": True},
 ]
 REFUSED = {"pre_layernorm": True, "norm_output": True, "concat_values_and_combine": True, "use_layernorm": False}
-TRACELESS = ["non_competitive_gates", "differentiable_topk"]
 
 
 @pytest.mark.parametrize("options", LOADED, ids=str)
 def test_lucidrains_outputs(options, device):
     peer = as_if_trained(lucidrains(**options)).to(device)
     assert_same_outputs(from_lucidrains(peer.state_dict(), k=peer.topk), peer, device)
+    assert_same_outputs(from_lucidrains(peer), peer, device)
 
 
 @pytest.mark.parametrize(("option", "value"), REFUSED.items())
@@ -82,14 +84,13 @@ def test_lucidrains_option_is_refused_by_name(option, value):
         from_lucidrains(lucidrains(**{option: value}).state_dict(), k=4)
 
 
-@pytest.mark.parametrize("option", TRACELESS)
-def test_lucidrains_option_that_leaves_no_trace_is_documented(option):
-    assert lucidrains(**{option: True}).state_dict().keys() == lucidrains().state_dict().keys()
-    assert option in from_lucidrains.__doc__
+def test_gates_that_leave_no_trace_in_the_weights_are_seen_on_the_module():
+    with pytest.raises(UserError, match="non_competitive_gates=True"):
+        from_lucidrains(lucidrains(non_competitive_gates=True))
 
 
 def test_every_lucidrains_option_is_covered():
-    assert set(inspect.signature(PKM).parameters) == {"dim", *REFUSED, *TRACELESS}.union(*LOADED)
+    assert set(inspect.signature(PKM).parameters) == {"dim", *REFUSED, "non_competitive_gates"}.union(*LOADED)
 
 
 both_peers = pytest.mark.parametrize(("build", "load"), [(BruteForceXLM, from_xlm), (lucidrains, from_lucidrains)])
@@ -126,7 +127,8 @@ def test_wrong_weights_are_refused_by_name(build, load):
     peer = build()
     good = dict(peer.state_dict())
     for weights, cause in [
-        (peer, r"\.state_dict\(\)"),
+        ("weights.pt", r"\.state_dict\(\)"),
+        (nn.ModuleDict({"memory": peer}), "under 'memory'"),
         (nn.ModuleDict({"memory": peer}).state_dict(), "under 'memory'"),
         (good | {"gating.weight": torch.ones(1)}, r"cannot represent gating\.weight"),
         (good | {"values.weight": torch.ones(48, DIM)}, r"'values\.weight' of shape \(49, any\)"),
@@ -137,3 +139,11 @@ def test_wrong_weights_are_refused_by_name(build, load):
             load(weights, k=4)
     with pytest.raises(UserError, match="k = 50"):
         load(good, k=50)
+
+
+@both_peers
+def test_k_is_never_guessed(build, load):
+    with pytest.raises(UserError, match="as k"):
+        load(build().state_dict())
+    with pytest.raises(UserError, match=r"k = 5, but the layer has \w+ = 4"):
+        load(build(), k=5)
