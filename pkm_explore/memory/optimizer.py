@@ -13,16 +13,22 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from pkm_explore.errors import UserError
-from pkm_explore.memory.rows import RowGradient, RowState, row_gradient
-from pkm_explore.memory.values import LoggedTable, ValueTable, claim
+from pkm_explore.memory.gradient import update_rows
+from pkm_explore.memory.rows import RowState, RowStep
+from pkm_explore.memory.values import ValueTable, ask_for_sparse_gradient
 
 
 def make_optimizer(
-    module: nn.Module, lr: float = 1e-3, value_lr: float | None = None, max_grad_norm: float | None = None
+    module: nn.Module,
+    lr: float = 1e-3,
+    value_lr: float | None = None,
+    max_grad_norm: float | None = None,
+    weight_decay: float = 0.0,
 ) -> "MemoryOptimizer":
     """An optimiser for all of `module`. Values learn at `value_lr`, by default ten times `lr`, as each is seldom read.
 
-    Clip with `max_grad_norm`. `clip_grad_norm_` gives the same result, but builds a gradient as large as the table.
+    `max_grad_norm` clips the gradients before each step. `weight_decay` is AdamW's, but a row of values decays only
+    in the steps in which it was read.
     """
     if not isinstance(module, nn.Module):
         raise UserError("make_optimizer takes the module itself, not its parameters")
@@ -31,7 +37,8 @@ def make_optimizer(
         {"params": [weight for weight in module.parameters() if id(weight) not in tables], "lr": lr},
         {"params": list(tables.values()), "lr": 10 * lr if value_lr is None else value_lr, "row_wise": True},
     ]
-    return MemoryOptimizer([group for group in groups if group["params"]], lr, max_grad_norm)
+    groups = [group | {"weight_decay": weight_decay} for group in groups if group["params"]]
+    return MemoryOptimizer(groups, lr, max_grad_norm)
 
 
 class MemoryOptimizer(torch.optim.Optimizer):
@@ -42,33 +49,28 @@ class MemoryOptimizer(torch.optim.Optimizer):
             raise UserError(f"max_grad_norm must be positive, not {max_grad_norm}")
         if not all(group.get("lr", lr) >= 0 for group in groups):
             raise UserError("lr and value_lr must not be negative")
+        if not all(group.get("weight_decay", 0) >= 0 for group in groups):
+            raise UserError("weight_decay must not be negative")
         defaults = {"lr": lr, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0, "row_wise": False, "fused": True}
         super().__init__(groups, defaults)
         self.max_grad_norm = max_grad_norm
-        self._claim_tables()
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        for table in self._claim_tables():
-            table.grad = None
-        super().zero_grad(set_to_none)
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        self._ask_for_sparse_gradients()
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        by_row = {
-            table: row_gradient(table, reads) for table in self._claim_tables() if (reads := table.take_gradient())
-        }
-        scale = None if self.max_grad_norm is None else self._clip(list(by_row.values()), self.max_grad_norm)
+        if self.max_grad_norm is not None:
+            weights = [weight for group in self.param_groups for weight in group["params"]]
+            nn.utils.clip_grad_norm_(weights, self.max_grad_norm)
         for group in self.param_groups:
-            if not group["row_wise"]:
+            if group["row_wise"]:
+                self._row_wise(group)
+            else:
                 self._adamw(group)
-                continue
-            for table in group["params"]:
-                if table in by_row:
-                    settings = float(group["lr"]), float(group["betas"][1]), float(group["eps"])
-                    by_row[table].update(table, self._row_state(table), scale, *settings)
-                    torch.autograd.graph.increment_version(table)  # autograd does not see a kernel write
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -84,24 +86,27 @@ class MemoryOptimizer(torch.optim.Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "max_grad_norm": self.max_grad_norm}
 
-    def _claim_tables(self) -> list[LoggedTable]:
-        return [claim(table, self) for group in self.param_groups if group["row_wise"] for table in group["params"]]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._ask_for_sparse_gradients()  # a copied optimiser has copies of the tables
+
+    def _ask_for_sparse_gradients(self) -> None:
+        for group in self.param_groups:
+            if group["row_wise"]:
+                for table in group["params"]:
+                    ask_for_sparse_gradient(table)
+
+    def _row_wise(self, group: dict[str, Any]) -> None:
+        step = RowStep(*map(float, (group["lr"], group["betas"][1], group["eps"], group["weight_decay"])))
+        for table in group["params"]:
+            if table.grad is not None:
+                update_rows(table, table.grad, self._row_state(table), step)
 
     def _row_state(self, table: Tensor) -> RowState:
         if not self.state[table]:
             precise = torch.promote_types(table.dtype, torch.float32)
             self.state[table] = {name: table.new_zeros(len(table), dtype=precise) for name in RowState._fields}
         return RowState(**self.state[table])
-
-    def _clip(self, by_row: list[RowGradient], max_norm: float) -> Tensor:
-        """Scale the ordinary gradients down, and return the scale for the rows' update."""
-        weights = [weight for group in self.param_groups if not group["row_wise"] for weight in group["params"]]
-        dense = [weight.grad for weight in weights if weight.grad is not None]
-        norm = nn.utils.get_total_norm(dense + [gradient.norm() for gradient in by_row])
-        scale = (max_norm / (norm + 1e-6)).clamp(max=1)
-        if dense:
-            torch._foreach_mul_(dense, scale)
-        return scale
 
     def _adamw(self, group: dict[str, Any]) -> None:
         weights = [weight for weight in group["params"] if weight.grad is not None]

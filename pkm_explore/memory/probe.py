@@ -7,19 +7,16 @@ context variable and is seen only by the thread that set it.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-
-if TYPE_CHECKING:
-    from pkm_explore.memory.layer import ProductKeyMemory
 
 
 class Call(NamedTuple):
     """One call of one memory, with the leading axes of its input flattened to `token`."""
 
-    layer: "ProductKeyMemory"
+    layer: Any  # the ProductKeyMemory, whose module imports this one
     input: Tensor  # (token, dim)
     slots: Tensor  # (token, head, k)
     weights: Tensor  # (token, head, k)

@@ -8,11 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pkm_explore.memory.padding import Moments, real_moments
+from pkm_explore.memory.reruns import StatisticsLog
+from pkm_explore.memory.resettable import Resettable
+
 MOMENTUM = 0.1
 EPSILON = 1e-5
 
 
-class NoNorm(nn.Module):
+class NoNorm(Resettable):
     def __init__(self, heads: int, key_dim: int) -> None:
         super().__init__()
 
@@ -20,20 +24,47 @@ class NoNorm(nn.Module):
         return queries
 
 
-class LayerNorm(nn.Module):
+class LayerNorm(Resettable):
     """Give each half of each query mean 0 and variance 1, then a learned gain and shift."""
 
     def __init__(self, heads: int, key_dim: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(heads, key_dim))
-        self.bias = nn.Parameter(torch.zeros(heads, key_dim))
+        self.weight = nn.Parameter(torch.empty(heads, key_dim))
+        self.bias = nn.Parameter(torch.empty(heads, key_dim))
+        self.reset_own_tensors()
+
+    def reset_own_tensors(self) -> None:
+        nn.init.ones_(self.weight)
+        nn.init.zeros_(self.bias)
 
     def forward(self, queries: Tensor, mask: Tensor | None) -> Tensor:
         halves = queries.unflatten(-1, (2, -1))
         return torch.addcmul(self.bias, F.layer_norm(halves, halves.shape[-1:], eps=EPSILON).flatten(-2), self.weight)
 
 
-class BatchNorm(nn.Module):
+class RunningNorm(Resettable):
+    """A norm whose buffers are running statistics of the queries that it has seen in training."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log = StatisticsLog()
+
+    def forward(self, queries: Tensor, mask: Tensor | None) -> Tensor:
+        running = list(self.buffers(recurse=False))
+        if not self.training:
+            return self.normalise(queries, mask, running)
+        *statistics, first_run = self.log.start(queries, running)
+        normalised = self.normalise(queries, mask, statistics)
+        for buffer, updated in zip(running, statistics, strict=True):
+            buffer.copy_(updated.where(first_run, buffer))  # activation checkpointing must not count a batch twice
+        return normalised
+
+    def normalise(self, queries: Tensor, mask: Tensor | None, statistics: list[Tensor]) -> Tensor:
+        """`statistics` stand for the buffers, in the order of their registration. In training, update them in place."""
+        raise NotImplementedError
+
+
+class BatchNorm(RunningNorm):
     """Give each coordinate mean 0 and variance 1 over the real tokens of a batch, then a learned gain and shift."""
 
     running_mean: Tensor
@@ -41,35 +72,42 @@ class BatchNorm(nn.Module):
 
     def __init__(self, heads: int, key_dim: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(heads * key_dim))
-        self.bias = nn.Parameter(torch.zeros(heads * key_dim))
-        self.register_buffer("running_mean", torch.zeros(heads * key_dim))
-        self.register_buffer("running_var", torch.ones(heads * key_dim))
+        self.weight = nn.Parameter(torch.empty(heads * key_dim))
+        self.bias = nn.Parameter(torch.empty(heads * key_dim))
+        self.register_buffer("running_mean", torch.empty(heads * key_dim))
+        self.register_buffer("running_var", torch.empty(heads * key_dim))
+        self.reset_own_tensors()
 
-    def forward(self, queries: Tensor, mask: Tensor | None) -> Tensor:
-        flat = queries.flatten(1)
+    def reset_own_tensors(self) -> None:
+        nn.init.ones_(self.weight)
+        nn.init.zeros_(self.bias)
+        self.running_mean.zero_()
+        self.running_var.fill_(1)
+
+    def normalise(self, queries: Tensor, mask: Tensor | None, statistics: list[Tensor]) -> Tensor:
+        flat, (mean, variance) = queries.flatten(1), statistics
         if self.training and mask is not None:
-            return self._train_on_real_tokens(flat.to(self.weight.dtype), mask).view_as(queries)
+            return self._train_on_real_tokens(flat.to(self.weight.dtype), mask, mean, variance).view_as(queries)
         use_batch = self.training and len(flat) > 1  # one token has no variance
-        statistics = self.running_mean, self.running_var
-        return F.batch_norm(flat, *statistics, self.weight, self.bias, use_batch, MOMENTUM, EPSILON).view_as(queries)
+        return F.batch_norm(flat, mean, variance, self.weight, self.bias, use_batch, MOMENTUM, EPSILON).view_as(queries)
 
-    def _train_on_real_tokens(self, flat: Tensor, mask: Tensor) -> Tensor:
-        # Weighted sums and `where`, because `flat[mask]` or an `if` would make the host wait for a GPU.
-        count = mask.sum()
-        share = mask[:, None].to(flat.dtype) / count.clamp(min=1)
-        mean = (share * flat).sum(0)
-        variance = (share * (flat - mean).square()).sum(0)
-        enough = count > 1
-        with torch.no_grad():
-            rate = MOMENTUM * enough.to(flat.dtype)
-            self.running_mean.lerp_(mean, rate)
-            self.running_var.lerp_(variance * count / (count - 1).clamp(min=1), rate)
-        mean, variance = mean.where(enough, self.running_mean), variance.where(enough, self.running_var)
+    def _train_on_real_tokens(self, flat: Tensor, mask: Tensor, running_mean: Tensor, running_var: Tensor) -> Tensor:
+        batch = real_moments(flat, mask)
+        track(batch, running_mean, running_var)
+        enough = batch.count > 1  # `where`, because an `if` would make the host wait for a GPU
+        mean, variance = batch.mean.where(enough, running_mean), batch.variance.where(enough, running_var)
         return (flat - mean) * (variance + EPSILON).rsqrt() * self.weight + self.bias
 
 
-class Sphering(nn.Module):
+@torch.no_grad()
+def track(batch: Moments, running_mean: Tensor, running_var: Tensor) -> None:
+    """Move running statistics towards those of a batch, if it has at least two real tokens."""
+    rate = MOMENTUM * (batch.count > 1).to(running_mean.dtype)
+    running_mean.lerp_(batch.mean, rate)
+    running_var.lerp_(batch.variance * (batch.count / (batch.count - 1).clamp(min=1)), rate)
+
+
+class Sphering(RunningNorm):
     """Whiten each head's queries by ZCA, from a moving mean and covariance (Rae et al. 2019).
 
     Unlike BatchNorm this also removes the correlation between coordinates, and so between the two halves.
@@ -81,26 +119,32 @@ class Sphering(nn.Module):
 
     def __init__(self, heads: int, key_dim: int) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(heads, key_dim))
-        self.register_buffer("covariance", torch.eye(key_dim).repeat(heads, 1, 1))
-        self.register_buffer("whitening", torch.eye(key_dim).repeat(heads, 1, 1))
+        self.register_buffer("mean", torch.empty(heads, key_dim))
+        self.register_buffer("covariance", torch.empty(heads, key_dim, key_dim))
+        self.register_buffer("whitening", torch.empty(heads, key_dim, key_dim))
+        self.reset_own_tensors()
 
-    def forward(self, queries: Tensor, mask: Tensor | None) -> Tensor:
+    def reset_own_tensors(self) -> None:
+        self.mean.zero_()
+        for matrices in (self.covariance, self.whitening):
+            matrices.zero_().diagonal(dim1=1, dim2=2).fill_(1)
+
+    def normalise(self, queries: Tensor, mask: Tensor | None, statistics: list[Tensor]) -> Tensor:
+        mean, covariance, whitening = statistics
         if self.training:
             with torch.no_grad(), torch.autocast(queries.device.type, enabled=False):
-                self._track(queries.to(self.mean.dtype), mask)
-        # A copy, since a second call before the backward pass changes the buffer.
-        whitening = self.whitening.clone() if self.training else self.whitening
-        return torch.einsum("thd,hde->the", queries - self.mean, whitening)
+                self._track(queries.to(mean.dtype), mask, mean, covariance)
+                whitening.copy_(inverse_square_root(covariance))
+        return torch.einsum("thd,hde->the", queries - mean, whitening)
 
-    def _track(self, queries: Tensor, mask: Tensor | None) -> None:
+    @staticmethod
+    def _track(queries: Tensor, mask: Tensor | None, mean: Tensor, covariance: Tensor) -> None:
         real = queries.new_ones(len(queries)) if mask is None else mask.to(queries.dtype)
         share = real[:, None, None] / real.sum().clamp(min=1)
         rate = MOMENTUM * real.sum().clamp(max=1)  # a batch of padding alone changes nothing
-        self.mean.lerp_((share * queries).sum(0), rate)
-        centred = queries - self.mean
-        self.covariance.lerp_(torch.einsum("thd,the->hde", share * centred, centred), rate)
-        self.whitening.copy_(inverse_square_root(self.covariance))
+        mean.lerp_((share * queries).sum(0), rate)
+        centred = queries - mean
+        covariance.lerp_(torch.einsum("thd,the->hde", share * centred, centred), rate)
 
 
 def inverse_square_root(covariance: Tensor, ridge: float = 1e-3, steps: int = 24) -> Tensor:

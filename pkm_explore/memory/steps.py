@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pkm_explore.errors import UserError
-from pkm_explore.memory.layer import ProductKeyMemory, continuous_softmax
+from pkm_explore.memory.layer import ProductKeyMemory
 from pkm_explore.memory.search import pairs_that_can_win
 from pkm_explore.memory.simple_search import flat_topk
 
@@ -58,15 +58,15 @@ def explain_lookup(layer: ProductKeyMemory, x: Tensor, head: int = 0) -> LookupS
     if config.flat_keys:
         raise UserError("a memory with flat_keys scores every slot, so it has no product search to explain")
     if layer.training:
-        raise UserError("call layer.eval() first: in training, a lookup depends on the rest of its batch")
+        raise UserError("call layer.eval() first: in training, a lookup may use and change the norm's statistics")
     if not 0 <= head < config.heads:
         raise UserError(f"head must be between 0 and {config.heads - 1}, not {head}")
     n, k = config.sub_keys, config.k
 
     queries = layer.queries(x[None])
-    found_scores, found_slots = (found[0, head] for found in layer.search(queries))
-    weights = continuous_softmax(found_scores) if config.continuous else found_scores.softmax(-1)
-    slots = found_slots[:k]
+    best = layer.search(queries)
+    found_scores = best.scores[0, head]
+    slots, weights = (part[0, head] for part in layer.softmax(best))
     values = layer.values.weight[slots].to(weights.dtype)
 
     a, b = sub_key_scores = layer.sub_key_scores(queries)[0, head].to(weights.dtype)

@@ -1,39 +1,42 @@
-"""The table of values, and how its gradient reaches an optimiser."""
+"""The table of values."""
 
 from typing import Any
-from weakref import WeakValueDictionary
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pkm_explore.memory.gradient import WithTableGradient
 from pkm_explore.memory.kernels.autograd import fast_weighted_sum
-from pkm_explore.memory.rows import Read, row_gradient
-
-# By id of the table's weight. A table logs its reads only while a row-wise optimiser is there to use them.
-_claims: WeakValueDictionary[int, torch.optim.Optimizer] = WeakValueDictionary()
+from pkm_explore.memory.resettable import Resettable
 
 
-class ValueTable(nn.Module):
+class ValueTable(Resettable):
     """One learned row for each slot. Several layers may share a table."""
 
     def __init__(self, slots: int, width: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(slots, width).normal_(std=width**-0.5))
+        self.weight = nn.Parameter(torch.empty(slots, width))
+        self.reset_own_tensors()
+        self.register_state_dict_post_hook(_save_once)
+        self.register_load_state_dict_pre_hook(_load_once)
+
+    def reset_own_tensors(self) -> None:
+        nn.init.normal_(self.weight, std=self.weight.shape[1] ** -0.5)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(slots, width)"""
+        slots, width = self.weight.shape
+        return slots, width
 
     def forward(self, slots: Tensor, weights: Tensor) -> Tensor:
         """Weighted sums of rows: (bag, read) twice -> (bag, width)."""
         table = self.weight
         weights = weights.to(table.dtype)
-        if not (torch.is_grad_enabled() and table.requires_grad and id(table) in _claims) or _needs_dense_gradient():
+        if not _gets_sparse_gradient(table):
             return weighted_sum(table, slots, weights)
-        return weighted_sum(table.detach(), slots, weights) + _LogRead.apply(table, slots, weights.detach())
-
-
-def _needs_dense_gradient() -> bool:
-    """Neither torch.func nor distributed training can see logged reads. The processes' tables would drift apart."""
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return distributed or torch._C._are_functorch_transforms_active()
+        return WithTableGradient.apply(weighted_sum(table.detach(), slots, weights), table, slots, weights.detach())
 
 
 def weighted_sum(table: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
@@ -41,63 +44,36 @@ def weighted_sum(table: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
     return F.embedding_bag(slots, table, per_sample_weights=weights, mode="sum") if sums is None else sums
 
 
-class LoggedTable(nn.Parameter):
-    """A table whose gradient waits in `reads` until something asks for `.grad`.
-
-    The row-wise optimiser takes the reads and never asks. Whatever does ask, such as `clip_grad_norm_`, a module's
-    `zero_grad` or another optimiser, finds the ordinary gradient, at the ordinary cost.
-    """
-
-    @property
-    def reads(self) -> list[Read]:
-        return self.__dict__.setdefault("_reads", [])
-
-    @property
-    def grad(self) -> Tensor | None:
-        dense = super().grad
-        if reads := self.take_reads():
-            if dense is None:
-                self.grad = dense = torch.zeros_like(self)
-            row_gradient(dense, reads).add_to(dense)
-        return dense
-
-    @grad.setter
-    def grad(self, dense: Tensor | None) -> None:
-        self.take_reads()
-        Tensor.grad.__set__(self, dense)  # type: ignore[union-attr]
-
-    def take_reads(self) -> list[Read]:
-        return self.__dict__.pop("_reads", [])
-
-    def take_gradient(self) -> list[Read]:
-        """The whole gradient as reads, leaving none behind."""
-        if super().grad is None:
-            return self.take_reads()
-        dense, self.grad = self.grad, None
-        assert dense is not None
-        every_row = torch.arange(len(self), device=self.device)[:, None]
-        return [Read(every_row, dense.new_ones(every_row.shape), dense)]
+def ask_for_sparse_gradient(table: Tensor) -> None:
+    """Like `sparse=True` on an `nn.Embedding`, this changes how the gradient is stored, and not what it is."""
+    table.sparse_gradient = True  # type: ignore[attr-defined]
 
 
-def claim(table: Tensor, optimizer: torch.optim.Optimizer) -> LoggedTable:
-    """Have `table` log its reads for as long as `optimizer` lives."""
-    table.__class__ = LoggedTable  # in place, since modules and optimisers already hold this object
-    assert isinstance(table, LoggedTable)
-    _claims[id(table)] = optimizer
-    return table
+def _gets_sparse_gradient(table: Tensor) -> bool:
+    if not (torch.is_grad_enabled() and table.requires_grad and getattr(table, "sparse_gradient", False)):
+        return False
+    # These all work on a gradient's memory, so they need an ordinary tensor.
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return not (torch.compiler.is_compiling() or distributed or torch._C._are_functorch_transforms_active())
 
 
-class _LogRead(torch.autograd.Function):
-    """Zero in the forward pass. In the backward pass it logs the read, where autograd would fill a whole table."""
+def _save_once(table: ValueTable, state: dict[str, Any], prefix: str, _: Any) -> None:
+    """List a shared table under its first name only, as safetensors refuses to save one tensor under two."""
+    name = f"{prefix}weight"
+    earlier = (state[other] for other in state if other != name and other.endswith("values.weight"))
+    if name in state and any(_same_memory(state[name], tensor) for tensor in earlier):
+        del state[name]
 
-    @staticmethod
-    def forward(ctx: Any, table: LoggedTable, slots: Tensor, weights: Tensor) -> Tensor:
-        ctx.table = table
-        ctx.save_for_backward(slots, weights)
-        return torch.zeros((), dtype=table.dtype, device=table.device).expand(len(slots), table.shape[1])
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, None]:
-        slots, weights = ctx.saved_tensors
-        ctx.table.reads.append(Read(slots, weights, gradient.detach().clone(memory_format=torch.contiguous_format)))
-        return None, None, None
+def _same_memory(first: Tensor, second: Tensor) -> bool:
+    return first.untyped_storage() is second.untyped_storage() and first.storage_offset() == second.storage_offset()
+
+
+def _load_once(table: ValueTable, state: dict[str, Any], prefix: str, *details: Any) -> None:
+    """A shared table that has been loaded under one name is not missing under its others."""
+    _, _, missing_names, _, _ = details  # each call of load_state_dict makes one such list, so it identifies the call
+    name = f"{prefix}weight"
+    if name in state:
+        vars(table)["_loaded_by"] = missing_names
+    elif vars(table).get("_loaded_by") is missing_names:
+        state[name] = table.weight

@@ -18,8 +18,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from pkm_explore.memory import ProductKeyMemory, flat_topk, make_optimizer, reference_path
 from pkm_explore.memory.kernels import kernels_for, threads
+from pkm_explore.memory.kernels.autograd import fast_search
 from pkm_explore.memory.probe import probing
-from pkm_explore.memory.rows import Read, RowGradient, RowState
+from pkm_explore.memory.rows import BagGradients, RowState, RowStep, RowSums
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="macOS uses the reference path")
 
@@ -121,7 +122,7 @@ def test_a_bad_token_stays_in_bounds_and_spoils_no_other(kernels, device, shape,
 def random_read(shape, device):
     bags, size, rows, width = shape
     slots = torch.randint(rows, (bags, size), device=device)
-    read = Read(slots, torch.rand(bags, size, device=device), torch.randn(bags, width, device=device))
+    read = BagGradients(slots, torch.rand(bags, size, device=device), torch.randn(bags, width, device=device))
     return torch.randn(rows, width, device=device), read
 
 
@@ -131,7 +132,7 @@ def test_reading_rows_and_both_its_gradients(kernels, device, shape):
     exact = [part.double().requires_grad_() for part in (table, read.weights)]
     sums = (exact[0][read.slots] * exact[1][..., None]).sum(1)
     by_table, by_weight = torch.autograd.grad(sums, exact, read.gradient.double())
-    gradient, dense = kernels.RowGradient(read), torch.ones_like(table)
+    gradient, dense = kernels.KernelRowSums(read), torch.ones_like(table)
     gradient.add_to(dense)
     found = kernels.weighted_sum(table, *read[:2]), kernels.row_dots(table, read.slots, read.gradient)
     expected = sums, by_weight, by_table + 1, by_table.norm()
@@ -139,16 +140,16 @@ def test_reading_rows_and_both_its_gradients(kernels, device, shape):
 
 
 @pytest.mark.parametrize("shape", READS, ids=str)
-@pytest.mark.parametrize("scale", [None, 0.25])
-def test_row_updates_equal_the_reference(kernels, device, shape, scale):
+@pytest.mark.parametrize(("scale", "weight_decay"), [(None, 0.0), (0.25, 0.5)])
+def test_row_updates_equal_the_reference(kernels, device, shape, scale, weight_decay):
     table, read = random_read(shape, device)
     read.weights[read.slots == 2] = 0
     scale = scale and torch.tensor(scale, device=device)
     results = []
-    for kind in (kernels.RowGradient, RowGradient):
+    for kind in (kernels.KernelRowSums, RowSums):
         moved, state = table.clone(), RowState(*torch.zeros(2, len(table), device=device))
         for step in (read, read._replace(gradient=read.gradient.flip(0) * 3)):
-            kind(step).update(moved, state, scale, 0.1, 0.9, 1e-8)
+            kind(step).update(moved, state, scale, RowStep(0.1, 0.9, 1e-8, weight_decay))
         results.append((moved, *state))
     assert_close(*results)
     unread = ~torch.isin(torch.arange(len(table), device=device), read.slots[read.weights > 0])
@@ -328,6 +329,12 @@ def test_kernels_are_the_default_and_the_switch_holds_for_one_thread():
         assert pool.submit(kernels_for, 1, x).result().__name__.endswith("cpu")
     assert kernels_for(1, x) is not None
     assert kernels_for(1, x.double()) is None
+
+
+def test_a_large_layer_gets_the_kernels_even_for_one_token(monkeypatch):
+    monkeypatch.undo()
+    assert fast_search(torch.randn(1, 4, 128), torch.randn(4, 2, 128, 64), 8) is not None
+    assert fast_search(torch.randn(1, 2, 16), torch.randn(2, 2, 32, 8), 8) is None
 
 
 def test_only_large_work_outside_the_reference_path_loads_the_compiler():

@@ -49,12 +49,12 @@ def test_another_optimiser_takes_the_table_over():
     assert_close(layer.state_dict(), untouched.state_dict())
 
 
-def test_a_row_keeps_two_numbers_of_state_and_no_gradient(device):
+def test_a_row_keeps_two_numbers_of_state_and_the_gradient_is_never_filled_in(device):
     layer = small(device)
     optimizer = make_optimizer(layer)
     layer(torch.randn(4, 8, device=device)).sum().backward()
-    assert torch.Tensor.grad.__get__(layer.values.weight) is None
     optimizer.step()
+    assert not layer.values.weight.grad.is_filled
     assert [part.shape for part in optimizer.state[layer.values.weight].values()] == [(144,), (144,)]
 
 

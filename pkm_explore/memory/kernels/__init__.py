@@ -16,6 +16,7 @@ from torch import Tensor
 # In multiply-adds. PyTorch takes a few milliseconds over less than this, and a kernel takes seconds to compile.
 # Only the call's own size counts, so that a result never depends on what the program did before.
 SMALLEST_WORK = 20_000_000
+USUAL_BATCH = 256  # a smaller call is judged as if it had this many tokens: a large layer is called many times over
 
 _use_reference: ContextVar[bool] = ContextVar("use_reference", default=False)
 
@@ -40,15 +41,17 @@ def reading_work(slots: Tensor, width: int) -> int:
     return 8 * slots.numel() * width
 
 
-def kernels_for(work: int, *tensors: Tensor) -> ModuleType | None:
+def kernels_for(work: int, batch: Tensor, *others: Tensor) -> ModuleType | None:
     """The kernels that serve this much work on these tensors, or None for the reference path."""
     # Compilers, tracers, torch.func and modes such as the FLOP counter have to see PyTorch's own operations.
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return None
     if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
         return None
-    if _use_reference.get() or work < SMALLEST_WORK or sys.platform == "darwin":  # not yet tried on macOS
+    if batch.numel() == 0 or work * max(1, USUAL_BATCH / len(batch)) < SMALLEST_WORK:
         return None
-    if any(not part.is_cpu or (part.is_floating_point() and part.dtype != torch.float32) for part in tensors):
+    if _use_reference.get() or sys.platform == "darwin":  # not yet tried on macOS
+        return None
+    if any(not part.is_cpu or (part.is_floating_point() and part.dtype != torch.float32) for part in (batch, *others)):
         return None
     return import_module(f"{__name__}.cpu")

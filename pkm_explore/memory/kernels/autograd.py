@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pkm_explore.memory.kernels import kernels_for, reading_work, search_work
-from pkm_explore.memory.rows import Read
+from pkm_explore.memory.rows import BagGradients
 from pkm_explore.memory.search import TopK
 
 MAX_SUB_KEYS = 4096  # so that a slot's number fits in a tag's 24 bits
@@ -74,7 +74,7 @@ class _WeightedSum(torch.autograd.Function):
         gradient, table_gradient, weight_gradient = gradient.contiguous(), None, None
         if ctx.needs_input_grad[1]:
             table_gradient = torch.zeros_like(table)
-            ctx.kernels.RowGradient(Read(slots, weights, gradient)).add_to(table_gradient)
+            ctx.kernels.KernelRowSums(BagGradients(slots, weights, gradient)).add_to(table_gradient)
         if ctx.needs_input_grad[3]:
             weight_gradient = ctx.kernels.row_dots(table, slots, gradient)
         return None, table_gradient, None, weight_gradient

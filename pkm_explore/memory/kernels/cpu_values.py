@@ -28,7 +28,7 @@ from pkm_explore.memory.kernels.simd import (
     vectors,
 )
 from pkm_explore.memory.kernels.threads import in_parallel
-from pkm_explore.memory.rows import Read, RowState
+from pkm_explore.memory.rows import BagGradients, RowState, RowStep
 
 AHEAD = 8
 NORM, ADD, UPDATE = range(3)
@@ -55,36 +55,37 @@ def _read(summing: bool, table: Tensor, slots: Tensor, by_read: Tensor, by_bag: 
     in_parallel(_read_bags, len(slots), reading_work(slots, table.shape[1]), summing, *arrays)
 
 
-class RowGradient:
-    """As in `rows.py`, but a row's gradient is summed in the cache each time it is needed, and never stored."""
+class KernelRowSums:
+    """As `RowSums`, but a row's gradient is summed in the cache each time it is needed, and never stored."""
 
-    def __init__(self, read: Read) -> None:
-        self.read = read
+    def __init__(self, bags: BagGradients) -> None:
+        self.bags = bags
         # A read's row in the upper half and its number in the lower. NumPy sorts these with vector instructions.
-        self.by_row = read.slots.numpy().ravel() << 32
+        self.by_row = bags.slots.numpy().ravel() << 32
         self.by_row += np.arange(len(self.by_row))
         self.by_row.sort()
 
     def norm(self) -> Tensor:
-        squares = self.read.gradient.new_zeros(len(self.by_row), 1)
+        squares = self.bags.gradient.new_zeros(len(self.by_row), 1)
         self._for_each_row(NORM, squares)
         return squares.sum().sqrt()
 
     def add_to(self, dense: Tensor) -> None:
         self._for_each_row(ADD, dense)
 
-    def update(self, table: Tensor, state: RowState, scale: Tensor | None, lr: float, beta: float, eps: float) -> None:
-        self._for_each_row(UPDATE, table, state, (1.0 if scale is None else scale.item(), lr, 1 - beta, eps))
+    def update(self, table: Tensor, state: RowState, scale: Tensor | None, step: RowStep) -> None:
+        factor = 1.0 if scale is None else scale.item()
+        self._for_each_row(UPDATE, table, state, (factor, step.lr, 1 - step.beta, step.eps, step.weight_decay))
 
     def _for_each_row(
-        self, job: int, target: Tensor, state: RowState | None = None, settings: tuple[float, ...] = (0.0,) * 4
+        self, job: int, target: Tensor, state: RowState | None = None, settings: tuple[float, ...] = (0.0,) * 5
     ) -> None:
         if job != NORM and not 0 <= self.by_row[0] >> 32 <= self.by_row[-1] >> 32 < len(target):
             raise IndexError(f"a slot is out of range for a table of {len(target)} rows")
-        _, weights, gradient = self.read
+        _, weights, gradient = self.bags
         unused = (gradient.new_empty(0),) * 2
         arrays = (part.detach().numpy() for part in (weights, gradient, target, *(state or unused)))
-        work = reading_work(self.read.slots, gradient.shape[1])
+        work = reading_work(self.bags.slots, gradient.shape[1])
         in_parallel(_for_each_row, len(self.by_row), work, job, self.by_row, *arrays, *settings)
 
 
@@ -151,7 +152,7 @@ def _dot_four(table: ndarray, rows: Four, later: Four, dots: ndarray, read: int,
 @kernel
 def _for_each_row(
     start: int, stop: int, job: int, by_row: ndarray, weights: ndarray, gradient: ndarray, target: ndarray,
-    mean_square: ndarray, correction: ndarray, scale: float, lr: float, rate: float, eps: float,
+    mean_square: ndarray, correction: ndarray, scale: float, lr: float, rate: float, eps: float, decay: float,
 ) -> None:  # fmt: skip
     """Do the whole of each row whose first read is in the range, so that no two threads share a row."""
     reads, size, width = len(by_row), np.uint32(weights.shape[1]), gradient.shape[1]
@@ -184,4 +185,6 @@ def _for_each_row(
                 mean_square[row] += rate * (square - mean_square[row])
                 correction[row] += rate * (1 - correction[row])
                 deviation = np.sqrt(mean_square[row] / max(correction[row], 1e-12)) + eps
+                if decay != 0:
+                    add_scaled(target, row * width, np.float32(-lr * decay), target, row * width, width, later_at)
                 add_scaled(target, row * width, np.float32(-lr * scale / deviation), summed, 0, width, later_at)

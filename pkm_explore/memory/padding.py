@@ -1,0 +1,36 @@
+"""Turn a layer's input into a list of tokens, and keep padding out of what is computed from them."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from pkm_explore.errors import UserError
+
+
+def as_tokens(x: Tensor, mask: Tensor | None, dim: int) -> tuple[Tensor, Tensor | None]:
+    """(..., dim) -> (token, dim), and the mask likewise. Padding becomes zeros, as it may hold anything, even NaN."""
+    if x.shape[-1:] != (dim,):
+        raise UserError(f"the input's last axis must be dim = {dim}, but its shape is {tuple(x.shape)}")
+    tokens = x.reshape(-1, dim)
+    if mask is None:
+        return tokens, None
+    if mask.shape != x.shape[:-1]:
+        raise UserError(f"mask must have the shape {tuple(x.shape[:-1])}, not {tuple(mask.shape)}")
+    mask = mask.reshape(-1).bool()
+    return tokens.where(mask[:, None], 0), mask
+
+
+class Moments(NamedTuple):
+    count: Tensor  # (), of real tokens
+    mean: Tensor  # (width,)
+    variance: Tensor  # (width,)
+
+
+def real_moments(x: Tensor, mask: Tensor | None) -> Moments:
+    """The mean and variance of (token, width) over the real tokens. With none, both are zero."""
+    # Weighted sums, because `x[mask]` would make the host wait for a GPU.
+    real = x.new_ones(len(x)) if mask is None else mask.to(x.dtype)
+    count = real.sum()
+    share = real[:, None] / count.clamp(min=1)
+    mean = (share * x).sum(0)
+    return Moments(count, mean, (share * (x - mean).square()).sum(0))
