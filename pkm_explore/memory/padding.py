@@ -21,7 +21,7 @@ def as_tokens(x: Tensor, mask: Tensor | None, dim: int) -> tuple[Tensor, Tensor 
 
 
 class Moments(NamedTuple):
-    count: Tensor  # (), of real tokens
+    tokens: Tensor  # (), how many are real
     mean: Tensor  # (width,)
     variance: Tensor  # (width,)
 

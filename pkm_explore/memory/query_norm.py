@@ -94,7 +94,7 @@ class BatchNorm(RunningNorm):
     def _train_on_real_tokens(self, flat: Tensor, mask: Tensor, running_mean: Tensor, running_var: Tensor) -> Tensor:
         batch = real_moments(flat, mask)
         track(batch, running_mean, running_var)
-        enough = batch.count > 1  # `where`, because an `if` would make the host wait for a GPU
+        enough = batch.tokens > 1  # `where`, because an `if` would make the host wait for a GPU
         mean, variance = batch.mean.where(enough, running_mean), batch.variance.where(enough, running_var)
         return (flat - mean) * (variance + EPSILON).rsqrt() * self.weight + self.bias
 
@@ -102,9 +102,9 @@ class BatchNorm(RunningNorm):
 @torch.no_grad()
 def track(batch: Moments, running_mean: Tensor, running_var: Tensor) -> None:
     """Move running statistics towards those of a batch, if it has at least two real tokens."""
-    rate = MOMENTUM * (batch.count > 1).to(running_mean.dtype)
+    rate = MOMENTUM * (batch.tokens > 1).to(running_mean.dtype)
     running_mean.lerp_(batch.mean, rate)
-    running_var.lerp_(batch.variance * (batch.count / (batch.count - 1).clamp(min=1)), rate)
+    running_var.lerp_(batch.variance * (batch.tokens / (batch.tokens - 1).clamp(min=1)), rate)
 
 
 class Sphering(RunningNorm):
