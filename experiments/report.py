@@ -45,7 +45,7 @@ def block(name: str, folder: Path) -> str:
         parts.append(f"![The plot of the {name.replace('_', ' ')} experiment]({image})\n")
     parts.append(results.table(name))
     machines = dict.fromkeys(record["machine"] for record in records(name) if "machine" in record)
-    parts += [f"Measured by `python -m experiments {name}` on: {machine}.\n" for machine in machines]
+    parts += [f"Measured on {machine}. The command is `python -m experiments {name}`.\n" for machine in machines]
     return "\n".join([*parts, "<!-- end -->"])
 
 

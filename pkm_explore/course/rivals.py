@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pkm_explore.memory import ProductKeyMemory, reference_path
+from pkm_explore.memory import ProductKeyMemory
 
 
 class FeedForward(nn.Module):
@@ -68,7 +68,6 @@ class BlockCost(NamedTuple):
     """For one input."""
 
 
-@reference_path()
 @torch.no_grad()
 def parts_of(block: nn.Module, x: Tensor) -> list[Part]:
     """`x` (width,) is one input."""

@@ -1,12 +1,14 @@
 """Product keys beside flat keys."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from matplotlib.figure import Figure
 
 from pkm_explore.results.panels import UNEXPLAINED, legend_above, lines, logarithmic, percent
 from pkm_explore.results.stored import FindRuns, Named, Result, by_value, mean
 from pkm_explore.results.tables import ERROR, RATE, USE, WEIGHTS, at_each, grid, rows
+from pkm_explore.views.canvas import BLUE, GREY
 
 
 def keys(runs: list[Result]) -> Named:
@@ -22,9 +24,10 @@ def tables(runs: FindRuns) -> Iterator[str]:
 
 def plot(figure: Figure, runs: FindRuns) -> None:
     error, kl, time = figure.subplots(1, 3)
-    lines(error, UNEXPLAINED, keys(runs()), "sub_keys", "error")
-    lines(kl, "KL from even use", keys(runs()), "sub_keys", "kl")
-    lines(time, "Microseconds a token", keys(runs("timing")), "sub_keys", "microseconds_a_token")
+    draw = partial(lines, colours=(BLUE, GREY))
+    draw(error, UNEXPLAINED, keys(runs()), "sub_keys", "error")
+    draw(kl, "KL from even use", keys(runs()), "sub_keys", "kl")
+    draw(time, "Microseconds a token", keys(runs("timing")), "sub_keys", "microseconds_a_token")
     percent(error)
     logarithmic(time)
     legend_above(figure)

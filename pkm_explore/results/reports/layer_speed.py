@@ -12,12 +12,12 @@ from pkm_explore.views.canvas import BLUE, GREEN, GREY, ORANGE, PINK
 DEVICES = {"cpu": "CPU", "cuda": "GPU"}
 JOBS = ("one token", "forward", "training step", "tenfold forward", "tenfold training step")
 LINES = {  # colour, width and dashes
-    "flat keys": (PINK, 1.6, "-"),
-    "peer": (ORANGE, 1.6, "-"),
+    "flat keys": (GREY, 1.6, "-"),
+    "peer": (PINK, 1.6, "-"),
     "reference": (GREEN, 1.6, "-"),
     "ours": (BLUE, 2.8, "-"),
     "floor": ("#222222", 1.2, ":"),
-    "feed-forward": (GREY, 1.2, "--"),
+    "feed-forward": (ORANGE, 1.2, "--"),
 }
 
 Quartiles = list[float]
@@ -43,7 +43,7 @@ def tables(runs: FindRuns) -> Iterator[str]:
     for (device,), found in grouped(runs("timing"), "device").items():
         sizes = sorted({run["sub_keys"] for run in found if "sub_keys" in run})
         head = [f"{n}² slots" for n in sizes]
-        leads = {job: ratios(found, job, "peer", "ours") for job in JOBS[:3]}
+        leads = {job: ratios(found, job, "peer", "ours") for job in ("forward", "training step")}
         body = [[job, *(f"{lead[n]:.1f} ×" if n in lead else "–" for n in sizes)] for job, lead in leads.items()]
         yield written([f"{DEVICES[device]}: our speed over the peer's", *head], body)
 
