@@ -1,6 +1,7 @@
 """Two kinds of panel with error bars: a figure against a setting, and named variants side by side."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -31,7 +32,7 @@ def lines(
     A variant whose name holds `dashed` gets a dashed line.
     """
     places = set()
-    for (name, runs), colour in zip(named.items(), colours, strict=False):
+    for (name, runs), colour in zip(named.items(), cycle(colours), strict=False):
         groups = grouped(runs, setting).values()
         xs = [spread(group, x or setting).mean for group in groups]
         means, deviations, _ = zip(*(spread(group, figure) for group in groups), strict=True)

@@ -8,7 +8,7 @@ from pkm_explore.memory.config import QUERY_NORMS
 from pkm_explore.results.panels import UNEXPLAINED, legend_above, lines, percent
 from pkm_explore.results.stored import FindRuns, Named, Result, by_value, mean
 from pkm_explore.results.tables import ERROR, RATE, USE, at_each, rows
-from pkm_explore.views.canvas import BLUE, GREEN, GREY, ORANGE
+from pkm_explore.views.canvas import BLUE, GREEN, GREY, ORANGE, PINK
 
 NORMS = {"none": "none", "layer": "LayerNorm", "batch": "BatchNorm", "sphering": "sphering"}
 
@@ -25,7 +25,7 @@ def tables(runs: FindRuns) -> Iterator[str]:
 def plot(figure: Figure, runs: FindRuns) -> None:
     titles = {"usage": "Slots used", "kl": "KL from even use", "error": UNEXPLAINED}
     for axes, (name, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
-        lines(axes, title, norms(runs()), "sub_keys", name, colours=(GREY, ORANGE, BLUE, GREEN))
+        lines(axes, title, norms(runs()), "sub_keys", name, colours=(GREY, ORANGE, BLUE, GREEN, PINK))
         if name != "kl":
             percent(axes)
     legend_above(figure)
