@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pkm_explore.errors import UserError
 from pkm_explore.text.decoding import LONGEST_LINE
-from pkm_explore.text.records import Record, plain_name
+from pkm_explore.text.records import FENCE, Record, plain_name
 
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
@@ -41,7 +41,7 @@ def _records(lines: Iterator[str], header: Header, header_row: int) -> Iterator[
         except csv.Error as error:
             raise UserError(f"row {number} is not valid CSV ({error}): check its quotation marks") from error
         stripped = [cell.strip() for cell in cells]
-        if not any(stripped) or stripped == header.names:
+        if not any(stripped) or stripped in (header.names, [FENCE]):
             continue
         if any(stripped[len(header.names) :]):
             raise UserError(

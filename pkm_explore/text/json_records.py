@@ -8,13 +8,14 @@ from typing import Any
 
 from pkm_explore.errors import UserError
 from pkm_explore.text.decoding import LONGEST_LINE, at_most
-from pkm_explore.text.records import Record
+from pkm_explore.text.records import FENCE, Record
 
 FORMS = 'the file must hold a list of objects such as {"name": "value"}, or one object on each line'
 
 
 def json_records(lines: Iterator[str]) -> Iterator[Record]:
     """The content tells the two forms apart, because programs write both under the name .json."""
+    lines = ("\n" if line.startswith(FENCE) else line for line in lines)
     started = False
     for number, line in enumerate(lines, start=1):
         line = line.removeprefix("\ufeff")  # joined files keep their byte-order marks

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from pkm_explore.errors import UserError
 
+FENCE = "```"  # stands on a line above and below a table that was copied from Markdown or from a chat
+
 
 class Record(NamedTuple):
     place: str

@@ -57,6 +57,11 @@ def test_every_way_of_saving_gives_the_same_cells_at_the_places_the_user_sees(na
     assert read_table(tmp_path / name, COLUMNS, OPTIONAL) == expected
 
 
+@pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl", "list.json"])
+def test_a_table_copied_with_its_markdown_fence(name):
+    assert [row.cells for row in read(name, f"```data\n{TABLES[name][0].strip()}\n```\n")] == FACTS
+
+
 cells = st.text(' ab,;"\né', max_size=6).filter(str.strip)
 
 
