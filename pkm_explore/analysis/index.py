@@ -1,23 +1,19 @@
 """The slot index: what each slot did on a body of text."""
 
-import zlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
-
-from pkm_explore.errors import UserError
-from pkm_explore.models.files import pack, unpack, write_atomically
-from pkm_explore.models.folder import reading
-from pkm_explore.models.language_model import LanguageModel
 
 INDEX = "index.safetensors"
 STRONGEST, SAMPLED, TOP_TOKENS, BINS = 10, 6, 8, 20
 BEFORE, AFTER = 90, 30  # characters of context
 BREAK = "\0"  # between documents, and where text that no context needs was cut out
+NO_PASSAGES = (
+    "This model came without the passages of its slot index, so its slots have no contexts to show. To get them, put "
+    "its .passages file beside the model folder, or index a text of your own with pkm-explore index."
+)
 
 
 class Context(NamedTuple):
@@ -32,7 +28,7 @@ class SlotIndex:
     """Of one memory. A read is one head taking one slot for one token."""
 
     text: str
-    """The passages that the contexts point into."""
+    """The passages that the contexts point into. Empty, with no reads in it, if a model came without them."""
     source: str
     """Where the text came from, with its credit."""
     tokens: int
@@ -60,6 +56,12 @@ class SlotIndex:
     """(slot, 2), on the map."""
     region_of: Tensor
     """(slot,)"""
+    shareable: bool = False
+    """Its passages were put inside the model folder on purpose, so a copy of the model keeps them inside too."""
+
+    @property
+    def has_passages(self) -> bool:
+        return bool(self.text)
 
     @cached_property
     def slot_weights(self) -> Tensor:
@@ -90,36 +92,3 @@ class SlotIndex:
                     Context(before, self.text[start:end], after, weight)
                 )
         return strongest, sorted(weaker, key=lambda context: -context.weight)
-
-
-_TENSORS = [field.name for field in fields(SlotIndex) if field.type is Tensor]
-
-
-def save_indexes(indexes: dict[int, SlotIndex], model: LanguageModel, folder: Path) -> None:
-    first = next(iter(indexes.values()))  # they are built together and share their text
-    tensors = {f"{layer}.{name}": getattr(index, name) for layer, index in indexes.items() for name in _TENSORS}
-    tensors["text"] = torch.frombuffer(bytearray(zlib.compress(first.text.encode(), 9)), dtype=torch.uint8)
-    regions = {layer: index.regions for layer, index in indexes.items()}
-    facts = {"model": model.fingerprint(), "source": first.source, "tokens": first.tokens, "regions": regions}
-    write_atomically(folder / INDEX, pack(tensors, facts))
-
-
-def load_indexes(model: LanguageModel, folder: Path) -> dict[int, SlotIndex]:
-    """By layer. Empty if the folder has no index."""
-    if not (folder / INDEX).exists():
-        return {}
-    with reading(folder / INDEX) as content:
-        tensors, facts = unpack(content)
-        if facts["model"] != model.fingerprint():
-            raise UserError("it was built for other weights: rebuild it with pkm-explore index")
-        text = zlib.decompress(tensors["text"].numpy().tobytes()).decode()
-        return {
-            layer: SlotIndex(
-                text,
-                facts["source"],
-                facts["tokens"],
-                facts["regions"][str(layer)],
-                **{name: tensors[f"{layer}.{name}"] for name in _TENSORS},
-            )
-            for layer in model.memories
-        }

@@ -11,9 +11,9 @@ from pkm_explore.analysis.prediction import batch_losses
 from pkm_explore.analysis.trace import trace_tokens
 from pkm_explore.analysis.windows import batched, windows_of
 from pkm_explore.memory.probe import Call, probing
-from pkm_explore.models.files import pack, unpack, write_atomically
-from pkm_explore.models.folder import reading
+from pkm_explore.models.files import pack, unpack
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.models.manifest import reading_checked
 
 SNAPSHOTS = "snapshots.safetensors"
 SENTENCES = (
@@ -62,16 +62,16 @@ def take_snapshot(model: LanguageModel, ids: list[int], tokens_trained: int) -> 
     return snapshot
 
 
-def save_snapshots(snapshots: list[dict[str, Tensor]], model: LanguageModel, tokens: int, folder: Path) -> None:
+def snapshots_to_bytes(snapshots: list[dict[str, Tensor]], model: LanguageModel, tokens: int) -> bytes:
     stacked = {name: torch.stack([snapshot[name] for snapshot in snapshots]) for name in snapshots[0]}
     facts: dict[str, Any] = {"tokens": tokens, "sentences": [model.tokenizer.split(text).pieces for text in SENTENCES]}
-    write_atomically(folder / SNAPSHOTS, pack(stacked, facts))
+    return pack(stacked, facts)
 
 
 def load_snapshots(folder: Path, layer: int) -> Snapshots | None:
     if not (folder / SNAPSHOTS).exists():
         return None
-    with reading(folder / SNAPSHOTS) as content:
+    with reading_checked(folder, SNAPSHOTS) as content:
         tensors, facts = unpack(content)
         slot_weights, slots, weights = (tensors[f"{layer}.{name}"] for name in ("slot_weights", "slots", "weights"))
         return Snapshots(

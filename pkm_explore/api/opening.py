@@ -5,16 +5,21 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pkm_explore.analysis.index import load_indexes
+from pkm_explore.analysis.index_file import load_indexes
 from pkm_explore.api.model import Model
-from pkm_explore.models.folder import find_folder, load_model
+from pkm_explore.models.folder import find_folder, load_model, relink
 from pkm_explore.models.language_model import pick_device
 from pkm_explore.models.wrapping import wrap_module
 
 
-def load(model: str | Path = "tiny", device: str = "auto") -> Model:
-    """Open "tiny", "distilgpt2" (its base model is downloaded on first use) or a model folder."""
+def load(model: str | Path = "tiny", device: str = "auto", *, base: str | Path | None = None) -> Model:
+    """Open "tiny", "distilgpt2" (its base model is downloaded on first use) or a model folder.
+
+    If the model was grafted into a folder that has moved, `base` says where that is now. The place is remembered.
+    """
     folder = find_folder(model)
+    if base is not None:
+        relink(folder, base)
     core = load_model(folder, pick_device(device))
     return Model(folder.resolve().name, core, load_indexes(core, folder), folder)
 

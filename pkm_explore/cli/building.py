@@ -1,18 +1,17 @@
 """`train`, `graft` and `index`: the commands that write a model folder."""
 
 import shlex
-import shutil
 import sys
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
 from pkm_explore.cli.inspecting import figure_table
-from pkm_explore.cli.options import FILES_HELP, Device, Field, Files
+from pkm_explore.cli.options import FILES_HELP, Device, Encoding, Field, Files
 from pkm_explore.errors import UserError
 from pkm_explore.text.reading import read_dataset, read_documents
 
@@ -28,6 +27,9 @@ TokenBudget = Annotated[int | None, Option(min=1, help="Train on this many token
 Seed = Annotated[int, Option(min=0)]
 Index = Annotated[bool, Option(help="End by building a slot index from the training text.")]
 Int8 = Annotated[bool, Option("--int8", help="Store the values in a quarter of the space.")]
+QuoteText = Annotated[
+    bool, Option("--quote-text", help="Put the index's passages inside the model folder, not in a file beside it.")
+]
 
 
 def train(
@@ -37,27 +39,29 @@ def train(
     resume: Resume = False,
     dataset: Dataset = None,
     field: Field = None,
+    encoding: Encoding = None,
     valid: Valid = None,
     tokens: TokenBudget = None,
     memory_layers: Annotated[str | None, Option(help="Layers with a memory, from 0, such as 3,6; or none.")] = None,
     attention: Annotated[str, Option(help="standard, optimised, efficient, super or block_diagonal.")] = "standard",
     seed: Seed = 0,
     index: Index = True,
+    quote_text: QuoteText = False,
     int8: Int8 = False,
     device: Device = "auto",
 ) -> None:
     """Train a small transformer with a memory, from scratch, on your text."""
-    documents, held_out = _documents(files, dataset, field), read_documents([valid], field) if valid else None
+    documents, command = _training_text(files, dataset, field, encoding, out)
+    held_out = read_documents([valid], field, encoding, exclude=[out]) if valid else None
     from pkm_explore.training import runs
     from pkm_explore.training.presets import TRAIN_PRESETS
 
-    recipe = TRAIN_PRESETS[preset]
+    recipe = runs.stored_recipe(out, preset, TRAIN_PRESETS[preset])
     layers = recipe.model.memory_layers if memory_layers is None else _layer_numbers(memory_layers)
     model = replace(recipe.model, memory_layers=layers, attention=attention)
-    recipe = runs.with_first_rates(replace(recipe, model=model, tokens=tokens or recipe.tokens, seed=seed), out)
-    _report(
-        out, lambda: runs.train(recipe, runs.Run(documents, out, held_out, resume, device, index, int8, _command()))
-    )
+    recipe = replace(recipe, model=model, tokens=tokens or recipe.tokens, seed=seed)
+    run = runs.Run(documents, out, held_out, resume, device, index, int8, command, quote_text, preset)
+    _report(out, lambda: runs.train(recipe, run))
 
 
 def graft(
@@ -69,23 +73,26 @@ def graft(
     resume: Resume = False,
     dataset: Dataset = None,
     field: Field = None,
+    encoding: Encoding = None,
     valid: Valid = None,
     tokens: TokenBudget = None,
     seed: Seed = 0,
     index: Index = True,
+    quote_text: QuoteText = False,
     int8: Int8 = False,
     device: Device = "auto",
 ) -> None:
     """Train a memory to stand in for one feed-forward block of a pretrained model."""
-    documents, held_out = _documents(files, dataset, field), read_documents([valid], field) if valid else None
+    documents, command = _training_text(files, dataset, field, encoding, out)
+    held_out = read_documents([valid], field, encoding, exclude=[out]) if valid else None
     from pkm_explore.training import runs
     from pkm_explore.training.presets import GRAFT_PRESETS
 
-    recipe = replace(GRAFT_PRESETS[preset], seed=seed)
+    recipe = replace(runs.stored_recipe(out, preset, GRAFT_PRESETS[preset]), seed=seed)
     if tokens:
         imitated = max(1, tokens * recipe.tokens // (recipe.tokens + recipe.distil_tokens))
         recipe = replace(recipe, tokens=imitated, distil_tokens=tokens - imitated)
-    run = runs.Run(documents, out, held_out, resume, device, index, int8, _command())
+    run = runs.Run(documents, out, held_out, resume, device, index, int8, command, quote_text, preset)
     _report(out, lambda: runs.graft(base, layer, recipe, run))
 
 
@@ -95,44 +102,50 @@ def index(
     out: Annotated[Path | None, Option(help="Make a new model folder. Without it, MODEL's index is replaced.")] = None,
     credit: Annotated[str | None, Option(help="The text's source and licence, shown beside its contexts.")] = None,
     field: Field = None,
+    encoding: Encoding = None,
+    quote_text: QuoteText = False,
     device: Device = "auto",
 ) -> None:
     """Record what each slot fires on in a text, and draw the map of the slots."""
-    documents = read_documents(files, field)
     from pkm_explore.models import folder
     from pkm_explore.models.language_model import pick_device
-    from pkm_explore.training.runs import index_into, require_empty
+    from pkm_explore.models.output_folder import claim
+    from pkm_explore.training import storing
+    from pkm_explore.training.runs import index_into
 
-    source, credit = folder.find_folder(model), credit or ", ".join(file.name for file in files)
+    source = folder.find_folder(model)
+    documents = read_documents(files, field, encoding, exclude=[source, out] if out else [source])
+    credit = credit or ", ".join(file.resolve().name for file in files)
     if out is None and model in folder.SHIPPED:
         raise UserError(f"{model} is a shipped model and stays as it is: give --out for the indexed copy")
-    if out is not None:
-        require_empty(out)
-    core = folder.load_model(source, pick_device(device))
-    core.layer(None)
     if out is None:
-        index_into(source, core, documents, credit)
+        index_into(source, folder.load_model(source, pick_device(device)), documents, credit, quote_text)
     else:
-        out.absolute().parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".") as scratch:  # whole or not at all
-            copy = Path(scratch, "model")
-            copy.mkdir()
-            for file in filter(Path.is_file, source.iterdir()):
-                shutil.copyfile(file, copy / file.name)
-            index_into(copy, core, documents, credit)
-            if out.exists():
-                out.rmdir()
-            copy.rename(out)
+        if not quote_text:
+            storing.require_room_for_passages(out)
+        with claim(out) as output:
+            core = folder.load_model(source, pick_device(device))
+            storing.write_copy(output, core, storing.index_with_progress(core, documents, credit), source, quote_text)
     _invite(out or source)
 
 
-def _documents(files: list[Path] | None, dataset: str | None, field: str | None) -> Iterator[str]:
-    if bool(files) == bool(dataset):
-        raise UserError("Give either text files or --dataset")
-    if not dataset:
-        return read_documents(files or [], field)
-    name, _, config = (dataset, "", "") if Path(dataset).exists() else dataset.partition(":")
-    return read_dataset(name, field, config or None)
+def _training_text(
+    files: list[Path] | None, dataset: str | None, field: str | None, encoding: str | None, out: Path
+) -> tuple[Iterable[str], Callable[[], str]]:
+    """The documents, and a function that gives the command for the model card once they have been read."""
+    if files and not dataset:
+        documents = read_documents(files, field, encoding, exclude=[out])
+        return documents, lambda: _command(left_out=_unread(files, documents.opened))
+    if dataset and not files:
+        name, _, config = (dataset, "", "") if Path(dataset).exists() else dataset.partition(":")
+        return read_dataset(name, field, config or None), lambda: _command(left_out=set())
+    raise UserError("Give either text files or --dataset")
+
+
+def _unread(given: list[Path], opened: list[Path]) -> set[Path]:
+    """A run reads only as much as it can use, so it may never reach the last of the files and folders given."""
+    reached = {place for file in opened for place in (file, *file.parents)}
+    return {path for path in given if path.expanduser() not in reached}
 
 
 def _layer_numbers(text: str) -> tuple[int, ...]:
@@ -142,10 +155,17 @@ def _layer_numbers(text: str) -> tuple[int, ...]:
         raise UserError(f"--memory-layers takes numbers such as 3,6 or the word none, not {text!r}") from None
 
 
-def _command() -> str:
-    """The command as typed, without the folders of its paths: a model card gets shared."""
-    words = (Path(word).name if Path(word).is_absolute() or ".." in word else word for word in sys.argv[1:])
-    return shlex.join(["pkm-explore", *words])
+def _command(left_out: set[Path]) -> str:
+    """The command as typed, without files that were not read. Its paths lose their folders, as a card gets shared."""
+    words = ["pkm-explore"]
+    for previous, word in pairwise(sys.argv):
+        if Path(word) in left_out and previous != "--valid":
+            continue
+        option, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+        if Path(value).anchor or ".." in Path(value).parts or value.startswith("~"):
+            value = Path(value).resolve().name if Path(value).name == ".." else Path(value).name
+        words.append(option + equals + value)
+    return shlex.join(words)
 
 
 def _report(out: Path, run: Callable[[], "Evaluation | None"]) -> None:

@@ -1,9 +1,10 @@
-"""`app` and `download`."""
+"""`app`, and the commands that find base models: `download` and `relink`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 
 def app(
@@ -28,3 +29,14 @@ def download() -> None:
         if base := base_of(folder):
             base.download()
         print(f"{name} is ready to use offline", file=sys.stderr)
+
+
+def relink(
+    model: Annotated[str, Argument(help="A model folder that was grafted into a base model in a folder.")],
+    base: Annotated[Path, Argument(help="The folder where that base model is now.")],
+) -> None:
+    """Say where a model's base has moved to. Every command on this machine then finds it there."""
+    from pkm_explore.models import folder
+
+    folder.relink(folder.find_folder(model), base)
+    print(f"{model} now finds its base model in {base}", file=sys.stderr)

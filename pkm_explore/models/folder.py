@@ -1,26 +1,25 @@
 """A model on disk. docs/model-format.md describes the files."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pkm_explore.errors import UserError
-from pkm_explore.models.files import pack, unpack, write_atomically
+from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes
+from pkm_explore.models.files import pack, unpack, write_together
 from pkm_explore.models.graft import Graft, GraftConfig
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.models.manifest import CONFIG, Manifest, reading, reading_checked
+from pkm_explore.models.output_folder import UNFINISHED
+from pkm_explore.models.packing import expanded, with_int8_values
 from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import Tokenizer
 from pkm_explore.models.transformer import Transformer, TransformerConfig
 
-FORMAT_VERSION = 1
-CONFIG, WEIGHTS, TOKENIZER, CARD = "config.json", "model.safetensors", "tokenizer.json", "README.md"
-UNFINISHED = "unfinished"
+WEIGHTS, TOKENIZER, EDITS, CARD = "model.safetensors", "tokenizer.json", "applied-edits.safetensors", "README.md"
 SHIPPED = {name: Path(__file__).parent / "shipped" / name for name in ("tiny", "distilgpt2")}
 
 
@@ -33,35 +32,17 @@ def find_folder(model: str | Path) -> Path:
         raise UserError(f"Unknown model {str(model)!r}: give {', '.join(SHIPPED)} or the path of a model folder")
     if not (folder / CONFIG).exists():
         if (folder / UNFINISHED).exists():
-            raise UserError(f"The run in {folder} has not finished: give its command again with --resume")
+            raise UserError(f"The run in {folder} has not finished: resume it first")
         raise UserError(f"{folder} is not a model folder: it has no {CONFIG}")
     return folder
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[bytes]:
-    """The bytes of one of a model's files. Whatever goes wrong in making sense of them is reported as damage."""
-    try:
-        yield path.read_bytes()
-    except FileNotFoundError:
-        raise UserError(f"The model folder {path.parent} is damaged: {path.name} is missing") from None
-    except Exception as error:  # tokenizers and safetensors raise plain Exceptions
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
-        raise UserError(f"The model folder {path.parent} is damaged: {path.name} cannot be read ({cause})") from None
-
-
 def read_config(folder: Path) -> TransformerConfig | GraftConfig:
-    with reading(folder / CONFIG) as content:
-        stored = dict(json.loads(content))
-    if "format_version" not in stored:
-        raise UserError(f"{folder} is not a pkm-explore model: its {CONFIG} has no format_version")
-    if stored["format_version"] != FORMAT_VERSION:
-        raise UserError(f"{folder} has format version {stored['format_version']}: upgrade pkm-explore to open it")
+    manifest = Manifest.read(folder)
     with reading(folder / CONFIG):
-        if "graft" in stored:
-            return GraftConfig(**{**stored["graft"], "base": Base(**stored["graft"]["base"])})
-        settings = stored["transformer"]
-        return TransformerConfig(**{**settings, "memory_layers": tuple(settings["memory_layers"])})
+        if manifest.kind == "graft":
+            return GraftConfig(**{**manifest.settings, "base": Base(**manifest.settings["base"])})
+        return TransformerConfig.from_json(manifest.settings)
 
 
 def base_of(folder: Path) -> Base | None:
@@ -70,47 +51,76 @@ def base_of(folder: Path) -> Base | None:
     return config.base if isinstance(config, GraftConfig) else None
 
 
+def relink(folder: Path, base_folder: str | Path) -> None:
+    """Note, for this machine, where a graft's base model is now. The model folder itself is not changed."""
+    base = base_of(folder)
+    if base is None or base.revision is not None:
+        raise UserError(f"{folder} was not made from a base model in a folder, so there is nothing to point it to")
+    base.move_to(Path(base_folder).expanduser())
+
+
 def load_model(folder: Path, device: torch.device) -> LanguageModel:
     config = read_config(folder)
     with torch.random.fork_rng(devices=[]):  # building a network draws weights, which must not disturb a user's seed
         if isinstance(config, GraftConfig):
-            pretrained, tokenizer = config.base.load()
+            pretrained, tokenizer = config.base.load(near=folder.resolve().parent)
             with reading(folder / CONFIG):
                 model = Graft(config, pretrained).language_model(tokenizer)
         else:
-            with reading(folder / TOKENIZER) as content:
+            with reading_checked(folder, TOKENIZER) as content:
                 tokenizer = Tokenizer(content.decode())
                 if len(tokenizer) != config.vocabulary:
                     raise ValueError(f"it has {len(tokenizer)} tokens and the model {config.vocabulary}")
             with reading(folder / CONFIG):
                 model = LanguageModel.of_transformer(Transformer(config), tokenizer)
-    with reading(folder / WEIGHTS) as content:
-        tensors, _ = unpack(content)
-        for name in [name for name in tensors if name.endswith(".int8_scale")]:
-            table = name.removesuffix(".int8_scale")
-            tensors[table] = tensors[table] * tensors.pop(name)
+    with reading_checked(folder, WEIGHTS) as content:
+        tensors = expanded(unpack(content)[0])
         if not all(tensor.sum().isfinite() for tensor in tensors.values()):
             raise ValueError("some weights are not finite")
         means = {layer: tensors.pop(f"mean_output.{layer}").to(device) for layer in model.memories}
         trained_part(model).load_state_dict(tensors)
     model.network.to(device).eval().requires_grad_(False)
-    return replace(model, mean_outputs=means)
+    model = replace(model, mean_outputs=means)
+    if EDITS in Manifest.read(folder).files:
+        with reading_checked(folder, EDITS) as content:
+            model = replace(model, edits=edits_from_bytes(model, content))
+    return model
 
 
-def save_model(model: LanguageModel, folder: Path, int8: bool = False) -> None:
-    """`int8` stores the values in a quarter of the space. config.json is written last: it marks a whole model."""
-    tensors: dict[str, Tensor] = dict(trained_part(model).state_dict())
-    for name in [name for name in tensors if int8 and name.endswith("values.weight")]:
-        scale = tensors[name].abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
-        tensors[name], tensors[f"{name}.int8_scale"] = (tensors[name] / scale).round().to(torch.int8), scale
-    tensors |= {f"mean_output.{layer}": mean for layer, mean in model.mean_outputs.items()}
+def save_model(model: LanguageModel, folder: Path, int8: bool = False, files: Mapping[str, bytes] = {}) -> None:
+    """Write the model with its edits, and any more `files`, all with their digests.
+
+    `int8` stores the values in a quarter of the space. For another packing, give the weights among `files`.
+    """
+    files = dict(files)
+    if WEIGHTS not in files:
+        tensors = stored_tensors(model)
+        files[WEIGHTS] = pack(with_int8_values(tensors) if int8 else tensors)
+    if isinstance(model.network, Transformer):
+        files[TOKENIZER] = model.tokenizer.definition.encode()
+    if model.edits.rows or model.edits.history:
+        files[EDITS] = edits_to_bytes(model)
+    files[CONFIG] = manifest_of(model).listing(files).as_bytes()
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / WEIGHTS, pack(tensors))
-    settings: Any = model.network.config
-    if isinstance(settings, TransformerConfig):
-        write_atomically(folder / TOKENIZER, model.tokenizer.definition)
-    kind = "graft" if isinstance(settings, GraftConfig) else "transformer"
-    write_atomically(folder / CONFIG, json.dumps({"format_version": FORMAT_VERSION, kind: asdict(settings)}, indent=2))
+    write_together({folder / name: content for name, content in files.items()})
+
+
+def manifest_of(model: LanguageModel) -> Manifest:
+    """With no files listed yet."""
+    network = model.network
+    if isinstance(network, Graft):
+        kind, settings = "graft", asdict(replace(network.config, base=network.config.base.with_digests()))
+    else:
+        assert isinstance(network, Transformer)
+        kind, settings = "transformer", asdict(network.config)
+    for memory in model.memories.values():
+        settings["memory"]["query_norm"] = memory.config.query_norm  # so that the folder relies on no default for it
+    return Manifest(kind, settings)
+
+
+def stored_tensors(model: LanguageModel) -> dict[str, Tensor]:
+    means = {f"mean_output.{layer}": mean for layer, mean in model.mean_outputs.items()}
+    return {**trained_part(model).state_dict(), **means}
 
 
 def trained_part(model: LanguageModel) -> nn.Module:

@@ -1,23 +1,33 @@
 """Fetch and open the Hugging Face model that a memory is grafted into."""
 
+import errno
 import io
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import torch
 from tqdm import tqdm
 
 from pkm_explore.errors import UserError
+from pkm_explore.models import base_places
+from pkm_explore.models.files import digest_of, digest_of_file
 from pkm_explore.models.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
 FILES = ["config.json", "tokenizer*.json", "vocab.json", "merges.txt", "model*.safetensors", "model*.index.json"]
+LOCAL_FILES = [*FILES, "added_tokens.json", "special_tokens_map.json", "tokenizer.model"]  # read too, if they are there
+HUB_ANSWERS = {
+    401: "no such model, or a private one",
+    403: "access is refused, by a proxy or because the model's terms have not been accepted",
+    404: "no such model, or a private one",
+    429: "too many requests, so try again later",
+}
 
 
 class Layout(NamedTuple):
@@ -36,9 +46,11 @@ LAYOUTS = {
 @dataclass(frozen=True)
 class Base:
     name: str
-    """A name on the hub, or the absolute path of a folder."""
+    """A name on the hub, or the name of a folder. Format 1 has the folder's whole path here."""
     revision: str | None = None
     """The commit on the hub. None for a folder."""
+    files: dict[str, str] = field(default_factory=dict, hash=False)
+    """The digest of each file that it is loaded from. Empty in format 1, and for a hub model until it is saved."""
 
     @classmethod
     def find(cls, name: str) -> "Base":
@@ -61,12 +73,36 @@ class Base:
         if architecture not in LAYOUTS:
             families = ", ".join(layout.family for layout in LAYOUTS.values())
             raise UserError(f"{name} has the architecture {architecture!r}. A memory can be grafted into {families}")
-        return base
+        return base if base.revision else base._recorded_from(config.parent)
+
+    @property
+    def identity(self) -> str:
+        """Tells this base from others, wherever it lies."""
+        if self.revision is not None:
+            return f"{self.name}@{self.revision}"
+        return digest_of(json.dumps(self.files, sort_keys=True).encode()) if self.files else self.name
+
+    @property
+    def public_name(self) -> str:
+        """Its name, without the folders above it."""
+        return self.name if self.revision else PureWindowsPath(self.name).name  # it splits at either kind of slash
+
+    def with_digests(self) -> "Base":
+        """As a model folder records it: with the digests of its files, and with no path."""
+        return self if self.files else self._recorded_from(self.download())
+
+    def move_to(self, folder: Path) -> None:
+        """Look for it in this folder from now on, provided that the folder holds the same files."""
+        if not (folder / "config.json").exists():
+            raise UserError(f"{folder} is not a Hugging Face model: it has no config.json")
+        if name := self._differing_file(folder):
+            raise UserError(f"{folder} is not the base that this model was made from: {name} differs")
+        base_places.remember(self.identity, folder.resolve())
 
     def folder(self) -> Path | None:
         """Where it lies on this machine, or None if it has not been fetched. Never uses the network."""
         if self.revision is None:
-            return Path(self.name) if Path(self.name).is_dir() else None
+            return next(iter(self._places(None)), None)
         from huggingface_hub import try_to_load_from_cache
 
         config = try_to_load_from_cache(self.name, "config.json", revision=self.revision)
@@ -77,7 +113,7 @@ class Base:
         if folder := self.folder():
             return folder
         if self.revision is None:
-            raise UserError(f"The folder of this model's base is missing: {self.name}")
+            raise self._moved("was not found")
         from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, model_info
 
         try:
@@ -98,15 +134,15 @@ class Base:
         except Exception as error:
             raise UserError(
                 f"The base model {self.name} is not on this machine and could not be downloaded ({_cause(error)}). "
-                "With a connection, run: pkm-explore download"
+                "Once that is put right, open the model again"
             ) from None
         if folder := self.folder():
             return folder
         raise UserError(f"{self.name} has no weights in safetensors format, or no tokenizer")
 
-    def load(self) -> tuple[Any, Tokenizer]:
-        """The frozen model in float32, and its tokenizer."""
-        folder = self.download()
+    def load(self, near: Path | None = None) -> tuple[Any, Tokenizer]:
+        """The frozen model in float32, and its tokenizer. A base that is a folder is also looked for in `near`."""
+        folder = self._checked_folder(near)
         import transformers
 
         transformers.logging.disable_progress_bar()
@@ -124,6 +160,56 @@ class Base:
         if not tokenizer.encode(["a"])[0]:
             raise UserError(f"The base model {self.name} has no tokenizer")
         return model.eval().requires_grad_(False), tokenizer
+
+    def _recorded_from(self, folder: Path) -> "Base":
+        base = replace(self, name=self.public_name, files=self._digests_in(folder))
+        if self.revision is None:
+            base_places.remember(base.identity, folder)
+        return base
+
+    def _checked_folder(self, near: Path | None) -> Path:
+        if self.revision is not None:
+            folder = self.download()
+            if name := self._differing_file(folder):
+                raise UserError(
+                    f"The downloaded copy of {self.name} is damaged: {name} differs from the file that this model was "
+                    f"made from. Delete {folder.parents[1]}, and it will be downloaded again"
+                )
+            return folder
+        trouble = "was not found"
+        for folder in self._places(near):
+            if not (name := self._differing_file(folder)):
+                if self.files:
+                    base_places.remember(self.identity, folder)
+                return folder
+            trouble = f"has changed: {folder / name} is not the file that the model was made from"
+        raise self._moved(trouble)
+
+    def _places(self, near: Path | None) -> list[Path]:
+        places = base_places.recall(self.identity)
+        if not self.files:
+            places.append(Path(self.name))
+        elif near is not None:  # a name alone is no proof, so only with digests to check
+            places.append(near / self.public_name)
+        return [place for place in dict.fromkeys(places) if place.is_dir()]
+
+    def _digests_in(self, folder: Path) -> dict[str, str]:
+        patterns = LOCAL_FILES if self.revision is None else FILES
+        return {file.name: digest_of_file(file) for pattern in patterns for file in sorted(folder.glob(pattern))}
+
+    def _differing_file(self, folder: Path) -> str | None:
+        if not self.files:
+            return None
+        found = self._digests_in(folder)
+        # The hub's cache holds only those files of a commit that some program has asked for.
+        names = found.keys() | self.files.keys() if self.revision is None else found.keys() & self.files.keys()
+        return min((name for name in names if found.get(name) != self.files.get(name)), default=None)
+
+    def _moved(self, trouble: str) -> UserError:
+        return UserError(
+            f"This model's base, the folder {self.name}, {trouble}. Say where it is now with "
+            "pkm-explore relink MODEL FOLDER, or in Python with load(model, base=folder)"
+        )
 
 
 def _reporting_bar(progress: Callable[[int, int], Any], before: int, total: int) -> Any:
@@ -146,8 +232,21 @@ def _is_whole(folder: Path) -> bool:
     return has_tokenizer and all((folder / name).exists() for name in weights)
 
 
-def _cause(error: Exception) -> str:
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    if status:
-        return f"it answered {status}: no such model, or a private one" if status < 500 else f"it answered {status}"
-    return "not a valid name" if type(error).__name__ == "HFValidationError" else "no connection"
+def _cause(error: BaseException) -> str:
+    """The hub's client reports most failures as a lost connection, with the real one chained behind."""
+    from huggingface_hub import constants
+
+    chain = [error]
+    while (earlier := chain[-1].__cause__) is not None:
+        chain.append(earlier)
+    for link in chain:
+        if status := getattr(getattr(link, "response", None), "status_code", None):
+            return f"it answered {status}: {HUB_ANSWERS[status]}" if status in HUB_ANSWERS else f"it answered {status}"
+        if isinstance(link, OSError) and link.errno and (link.filename or link.errno in (errno.ENOSPC, errno.EDQUOT)):
+            return f"its cache {constants.HF_HUB_CACHE} cannot be written: {link.strerror}. HF_HOME moves the cache"
+    kinds = " ".join(type(link).__name__ for link in chain)
+    if "HFValidationError" in kinds:
+        return "not a valid name"
+    if any(word in kinds for word in ("Connect", "Timeout", "Offline", "LocalEntryNotFound")):
+        return "no connection"
+    return " ".join(str(error).split())[:200]

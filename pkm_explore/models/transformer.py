@@ -34,6 +34,10 @@ class TransformerConfig:
         if not set(self.memory_layers) <= set(range(self.layers)):
             raise UserError(f"Memory layers must be between 0 and {self.layers - 1}, not {list(self.memory_layers)}")
 
+    @classmethod
+    def from_json(cls, settings: dict[str, Any]) -> "TransformerConfig":
+        return cls(**{**settings, "memory_layers": tuple(settings["memory_layers"])})
+
 
 class Block(nn.Module):
     def __init__(self, config: TransformerConfig, has_memory: bool) -> None:

@@ -1,13 +1,25 @@
-"""The model card that a run writes."""
+"""The model card that a run writes, and how it is kept true when the model is indexed or copied."""
 
 import platform
+import re
+from pathlib import Path
 
 import torch
 
 from pkm_explore.analysis.evaluation import Evaluation
-from pkm_explore.models.folder import trained_part
+from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.models.folder import CARD, trained_part
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
+
+# A card is changed as bytes, so that whatever its owner has added stays as it is, in any encoding.
+FORMAT_1_ENDING = b"Check that text's licence before you share this folder.\n"
+_INDEX_PARAGRAPH = re.compile(
+    rb"^The slot index (covers \d|has not been built|quotes the text it was built from)[^\r\n]*(\r?\n[^\r\n]+)*", re.M
+)
+# On a shipped model's card, with its code block if it stands alone in one.
+_INDEX_COMMAND = re.compile(rb"^(```sh\n)?pkm-explore index \S+ index-text\.jsonl\.gz .*\n(?(1)```\n\n)", re.M)
+_EDITED = b"\nThis copy was saved with edits. The figures above were measured without them.\n"
 
 
 def hardware(device: torch.device) -> str:
@@ -35,6 +47,35 @@ def model_card(name: str, model: LanguageModel, command: str, tokens: int, passe
         "\n| On held-out text | |\n| --- | --- |",
         *(f"| {label} | {figure} |" for label, figure in figures.rows()),
         f"\n## Command and data\n\n```\n{command}\n```\n",
-        "The slot index quotes the text it was built from. Check that text's licence before you share this folder.\n",
+        "The slot index has not been built.\n",
     ]
     return "\n".join(lines)
+
+
+def read_card(folder: Path) -> bytes | None:
+    return (folder / CARD).read_bytes() if (folder / CARD).exists() else None
+
+
+def with_index_described(card: bytes, model: LanguageModel, index: SlotIndex, quote_text: bool) -> bytes:
+    """The card, with what it said of an earlier index and its source replaced."""
+    if quote_text and index.has_passages:
+        passages = "Its passages are in this folder and quote that text, so check the text's licence before sharing."
+    else:
+        passages = "Its passages are not in this folder."
+    source = " ".join(index.source.split()).rstrip(".")
+    paragraph = f"The slot index covers {index.tokens:,} tokens. Their source: {source}. {passages}".encode()
+    card = _INDEX_PARAGRAPH.sub(lambda _: paragraph, _INDEX_COMMAND.sub(b"", card), count=1)
+    return _without_base_path(card, model)
+
+
+def card_of_copy(card: bytes, model: LanguageModel) -> bytes:
+    card = _without_base_path(card.replace(_EDITED, b""), model)
+    return card + _EDITED if model.edits.rows else card
+
+
+def _without_base_path(card: bytes, model: LanguageModel) -> bytes:
+    """Format 1 named a base by its whole path."""
+    if not isinstance(model.network, Graft):
+        return card
+    base = model.network.config.base
+    return card.replace(base.name.encode(), base.public_name.encode())

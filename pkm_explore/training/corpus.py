@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
@@ -20,15 +23,16 @@ CHARACTERS_PER_TOKEN = 6  # more than any tokenizer here averages, so that enoug
 
 
 class Corpus:
-    def __init__(self, documents: Iterable[str], valid: Iterable[str] | None, tokens: int, folder: Path) -> None:
-        """Without `valid`, the last 2% of the text is held out."""
-        self.path, digest, self.characters = folder / "text.jsonl", hashlib.sha256(), 0
+    def __init__(self, documents: Iterable[str], valid: Iterable[str] | None, tokens: int, file: IO[bytes]) -> None:
+        """`file` is an empty one to keep the text in. Without `valid`, the last 2% of the text is held out."""
+        self._file, digest, self.characters = file, hashlib.sha256(), 0
         given = None if valid is None else list(first_characters(valid, MOST_HELD_OUT))
-        with self.path.open("wb") as file:
-            for document in first_characters(documents, max(tokens * CHARACTERS_PER_TOKEN, 10 * FEWEST_CHARACTERS)):
-                file.write(line := json.dumps(document).encode() + b"\n")
-                digest.update(line)
-                self.characters += len(document)
+        self.valid_digest = None if given is None else hashlib.sha256(json.dumps(given).encode()).hexdigest()
+        for document in first_characters(documents, max(tokens * CHARACTERS_PER_TOKEN, 10 * FEWEST_CHARACTERS)):
+            file.write(line := json.dumps(document).encode() + b"\n")
+            digest.update(line)
+            self.characters += len(document)
+        file.flush()
         if self.characters < FEWEST_CHARACTERS:
             raise UserError(
                 f"There is too little text to train on: {self.characters:,} characters, and at least "
@@ -43,8 +47,10 @@ class Corpus:
         return first_characters(self._documents(), min(self.characters, most or self.characters))
 
     def _documents(self) -> Iterator[str]:
-        with self.path.open("rb") as file:
-            yield from map(json.loads, file)
+        """From the start. All these iterators share one file, so use one at a time."""
+        self._file.seek(0)
+        for line in self._file:
+            yield json.loads(line)
 
     def _after_training_text(self) -> Iterator[str]:
         skip = self.characters
@@ -65,17 +71,22 @@ def first_characters(documents: Iterable[str], count: int) -> Iterator[str]:
 class TokenFile:
     """Documents' tokens end to end on disk, served as windows in an order that depends on the seed alone."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.count = path, path.stat().st_size // 4
+    def __init__(self, source: Path | IO[bytes]) -> None:
+        size = source.stat().st_size if isinstance(source, Path) else source.seek(0, os.SEEK_END)
+        self.path, self.count = source, size // 4
 
     @classmethod
-    def write(cls, documents: Iterable[str], tokenizer: Tokenizer, start_token: int | None, path: Path) -> "TokenFile":
+    def write(
+        cls, documents: Iterable[str], tokenizer: Tokenizer, start_token: int | None, target: Path | IO[bytes]
+    ) -> "TokenFile":
+        """`target` is a path, or a file that is open and is left open."""
         lead = [] if start_token is None else [start_token]
-        with path.open("wb") as file:
+        with target.open("wb") if isinstance(target, Path) else nullcontext(target) as file:
             for group in in_groups(documents, 2_000_000):
                 for ids in tokenizer.encode(group):
-                    np.array(lead + ids, dtype=np.int32).tofile(file)
-        return cls(path)
+                    file.write(np.array(lead + ids, dtype=np.int32).tobytes())
+            file.flush()
+        return cls(target)
 
     def windows(self, first: int, count: int, length: int, seed: int) -> Tensor:
         """Windows `first` to `first + count` of an endless series of shuffled passes: (count, length)."""

@@ -15,8 +15,9 @@ from torch import Tensor
 from pkm_explore.analysis.snapshots import take_snapshot
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import pack, unpack, write_atomically
-from pkm_explore.models.folder import reading, trained_part
+from pkm_explore.models.folder import trained_part
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.models.manifest import reading
 from pkm_explore.progress import progress_bar
 
 logger = logging.getLogger(__name__)

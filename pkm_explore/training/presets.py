@@ -61,7 +61,7 @@ _TINY = TrainRecipe(
         width=64,
         heads=2,
         memory_layers=(2,),
-        memory={"sub_keys": 128, "heads": 4, "k": 8, "key_dim": 64},
+        memory={"sub_keys": 128, "heads": 4, "k": 8, "key_dim": 64, "query_norm": "batch"},
     ),
     tokens=20_000_000,
     most_passes=6,
@@ -103,7 +103,7 @@ TRAIN_PRESETS = {
 }
 
 _STANDARD = GraftRecipe(
-    memory={"sub_keys": 128, "heads": 4, "k": 16, "key_dim": 128, "normalise_keys": True},
+    memory={"sub_keys": 128, "heads": 4, "k": 16, "key_dim": 128, "normalise_keys": True, "query_norm": "batch"},
     tokens=786_432,
     round_tokens=393_216,
     passes=3,

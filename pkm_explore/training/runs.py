@@ -1,39 +1,43 @@
 """From documents to a finished model folder, in a way that can be killed at any moment and resumed."""
 
-import json
+import inspect
 import logging
-import shutil
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any, TypeVar
 
 import torch
 
 from pkm_explore.analysis.evaluation import Evaluation, evaluate
-from pkm_explore.analysis.index import save_indexes
-from pkm_explore.analysis.indexing import build_indexes
 from pkm_explore.analysis.prediction import with_mean_outputs
-from pkm_explore.analysis.snapshots import save_snapshots
-from pkm_explore.errors import UserError
+from pkm_explore.analysis.snapshots import SNAPSHOTS, snapshots_to_bytes
+from pkm_explore.memory import ProductKeyMemory
 from pkm_explore.models.files import write_atomically
-from pkm_explore.models.folder import CARD, CONFIG, UNFINISHED, load_model, save_model
+from pkm_explore.models.folder import CARD, load_model, save_model
 from pkm_explore.models.graft import Graft, GraftConfig
 from pkm_explore.models.language_model import LanguageModel, pick_device
+from pkm_explore.models.output_folder import OutputFolder, claim, earlier_run, locked
 from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import END_OF_TEXT, Tokenizer
+from pkm_explore.models.transformer import TransformerConfig
 from pkm_explore.progress import progress_bar
+from pkm_explore.training import format_1_runs
 from pkm_explore.training.card import hardware, model_card
 from pkm_explore.training.corpus import MOST_HELD_OUT, Corpus, TokenFile, first_characters
 from pkm_explore.training.grafting import Grafting
 from pkm_explore.training.loop import Job, run_steps
 from pkm_explore.training.presets import GraftRecipe, TrainRecipe
 from pkm_explore.training.pretraining import Pretraining
+from pkm_explore.training.storing import index_with_progress, require_room_for_passages, store_indexes
 
 logger = logging.getLogger(__name__)
 
 TOKENIZER_CHARACTERS = 20_000_000
-CHECKPOINT, SETTINGS = "checkpoint.safetensors", "settings.json"
+
+Recipe = TypeVar("Recipe", TrainRecipe, GraftRecipe)
+Prepare = Callable[[Corpus, IO[bytes], torch.device], tuple[Job, TokenFile]]
 
 
 @dataclass(frozen=True)
@@ -48,114 +52,130 @@ class Run:
     """End by indexing the start of the training text."""
     int8: bool = False
     """Store the values in 8 bits."""
-    command: str = "(trained from Python)"
-    """For the model card."""
+    command: str | Callable[[], str] = "(trained from Python)"
+    """For the model card. A function is called once the text has been read."""
+    quote_text: bool = False
+    """Put the index's passages, which quote the text, inside the model folder and not in a file beside it."""
+    preset: str | None = None
+    """The name of the preset that the recipe comes from, for `stored_recipe`."""
 
 
 def train(recipe: TrainRecipe, run: Run) -> Evaluation | None:
     """Train a transformer and its tokenizer from scratch. None if a resumed run had already finished."""
+    format_1_runs.adopt(run.out)
+    recipe = replace(recipe, model=replace(recipe.model, memory=_with_query_norm(recipe.model.memory, run)))
 
-    def prepare(corpus: Corpus, token_path: Path, device: torch.device) -> tuple[Job, TokenFile]:
+    def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> tuple[Job, TokenFile]:
         tokenizer = Tokenizer.train(corpus.training_text(TOKENIZER_CHARACTERS), recipe.model.vocabulary)
-        tokens = TokenFile.write(corpus.training_text(), tokenizer, tokenizer.id_of(END_OF_TEXT), token_path)
+        tokens = TokenFile.write(corpus.training_text(), tokenizer, tokenizer.id_of(END_OF_TEXT), token_file)
         return Pretraining(recipe, tokenizer, tokens, device), tokens
 
-    return _carry_out(run, asdict(recipe), recipe.tokens, prepare)
-
-
-def with_first_rates(recipe: TrainRecipe, out: Path) -> TrainRecipe:
-    """An unfinished run goes on at the rates that it began with, even if its preset has been tuned since."""
-    if not (out / UNFINISHED / CHECKPOINT).exists():
-        return recipe
-    first = json.loads((out / UNFINISHED / SETTINGS).read_bytes())
-    return replace(recipe, **{name: first[name] for name in vars(recipe).keys() & first if name.endswith("_lr")})
+    return _carry_out(run, "train", asdict(recipe), recipe.tokens, prepare)
 
 
 def graft(base: str, layer: int, recipe: GraftRecipe, run: Run) -> Evaluation | None:
     """Train a memory to stand in for one block of a pretrained model. None if a resumed run had already finished."""
+    format_1_runs.adopt(run.out)
+    recipe = replace(recipe, memory=_with_query_norm(recipe.memory, run))
     config = GraftConfig(Base.find(base), layer, recipe.context, recipe.memory)
 
-    def prepare(corpus: Corpus, token_path: Path, device: torch.device) -> tuple[Job, TokenFile]:
+    def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> tuple[Job, TokenFile]:
         pretrained, tokenizer = config.base.load()
         torch.manual_seed(recipe.seed)
         model = Graft(config, pretrained).to(device).language_model(tokenizer)
-        tokens = TokenFile.write(corpus.training_text(), tokenizer, model.start_token, token_path)
+        tokens = TokenFile.write(corpus.training_text(), tokenizer, model.start_token, token_file)
         return Grafting(recipe, model, tokens), tokens
 
-    return _carry_out(run, asdict(recipe) | asdict(config), recipe.tokens + recipe.distil_tokens, prepare)
+    settings = {**asdict(recipe), "base": config.base.identity, "layer": layer}
+    return _carry_out(run, "graft", settings, recipe.tokens + recipe.distil_tokens, prepare)
 
 
-def _carry_out(
-    run: Run,
-    settings: dict[str, Any],
-    budget: int,
-    prepare: Callable[[Corpus, Path, torch.device], tuple[Job, TokenFile]],
-) -> Evaluation | None:
-    device, work, existed = pick_device(run.device), run.out / UNFINISHED, run.out.exists()
-    if run.resume and (run.out / CONFIG).exists() and not work.exists():
-        logger.info(f"The run in {run.out} has already finished")
-        return None
-    _claim(run, work)
-    try:
-        logger.info("Reading the text")
-        corpus = Corpus(run.documents, run.valid, budget, work)
-        _check_same_run({**settings, "text": corpus.digest}, work)
-        job, tokens = prepare(corpus, work / "tokens.bin", device)
-        logger.info(f"{tokens.count:,} tokens of text, {job.steps:,} steps, on {hardware(device)}")
-        # Measuring should cost little beside the run itself, which may be short and its model large.
-        share = max(budget // 8, 2_000)
-        sample = "\n\n".join(first_characters(corpus.held_out, min(share // 10, 100_000)))
-        held_out = job.model.tokenizer.encode([sample])[0]
-        snapshots = run_steps(job, held_out, work / CHECKPOINT)
-    except UserError:
-        if not (work / CHECKPOINT).exists():  # nothing worth resuming, so let the corrected command start afresh
-            shutil.rmtree(work if existed else run.out)
-        raise
+def stored_recipe(out: Path, preset: str, recipe: Recipe) -> Recipe:
+    """The recipe of the run in `out` if it began from this preset, which may have been tuned since. Else `recipe`."""
+    earlier = earlier_run(out)
+    kind = "train" if isinstance(recipe, TrainRecipe) else "graft"
+    if earlier is None or earlier["notes"].get("preset") != preset or earlier["settings"]["kind"] != kind:
+        return recipe
+    names = {field.name for field in fields(recipe)}
+    stored = {name: value for name, value in earlier["settings"].items() if name in names}
+    if "model" in stored:
+        stored["model"] = TransformerConfig.from_json(stored["model"])
+    return replace(recipe, **stored)
 
-    save_snapshots(snapshots, job.model, len(held_out), run.out)
-    sample_ids = job.model.tokenizer.encode(list(corpus.training_text(min(share, 500_000))))
-    save_model(with_mean_outputs(job.model, sample_ids), run.out, run.int8)
-    trained = job.tokens_after(job.steps)
-    del job
-    model = load_model(run.out, device)  # the figures and the index are those of the model as stored
-    with progress_bar("Evaluating", "token") as bar:
-        figures = evaluate(
-            model, first_characters(corpus.held_out, share if run.valid is None else MOST_HELD_OUT), bar.update
-        )
-    write_atomically(
-        run.out / CARD, model_card(run.out.name, model, run.command, trained, trained / tokens.count, figures)
-    )
-    if run.index and model.memories:
-        index_into(run.out, model, corpus.training_text(min(max(budget, 20_000), 3_000_000)), "the training text")
-    shutil.rmtree(work.rename(run.out / ".finished"))  # renamed first, so that a kill cannot leave half of it
+
+def index_into(
+    folder: Path, model: LanguageModel, documents: Iterable[str], source: str, quote_text: bool = False
+) -> None:
+    """Build a slot index, and put it in the model's own folder in place of any that is there."""
+    if not quote_text:
+        require_room_for_passages(folder)
+    with locked(folder):
+        store_indexes(index_with_progress(model, documents, source), model, folder, quote_text)
+
+
+def _with_query_norm(memory: dict[str, Any], run: Run) -> dict[str, Any]:
+    """If a recipe leaves the norm to the layer's default, a resumed run keeps the one that it began with."""
+    settings = (earlier_run(run.out) or {}).get("settings", {})
+    stored = settings.get("model", settings).get("memory", {})
+    default = inspect.signature(ProductKeyMemory).parameters["query_norm"].default
+    return {"query_norm": stored.get("query_norm", default), **memory}
+
+
+def _carry_out(run: Run, kind: str, settings: dict[str, Any], budget: int, prepare: Prepare) -> Evaluation | None:
+    device, out = pick_device(run.device), run.out
+    if run.index and not run.quote_text:
+        require_room_for_passages(out)
+    with claim(out, run.resume) as output:
+        # The text and its tokens lie in files with no name, so that not even a kill leaves them in the folder.
+        scratch = None if output.finished else output.work
+        with TemporaryFile(dir=scratch) as text_file, TemporaryFile(dir=scratch) as token_file:
+            logger.info("Reading the text")
+            corpus = Corpus(run.documents, run.valid, budget, text_file)
+            texts = {"text": corpus.digest, "valid": corpus.valid_digest}
+            output.begin(kind, settings | texts, notes={"preset": run.preset})
+            if output.finished:
+                logger.info(f"The run in {out} has already finished")
+                return None
+            trained, passes = _train_draft(run, output, corpus, budget, *prepare(corpus, token_file, device))
+            figures = _describe_draft(run, output, corpus, budget, trained, passes)
+        format_1_runs.remove_leftovers(out)
+        output.finish()
     return figures
 
 
-def index_into(folder: Path, model: LanguageModel, documents: Iterable[str], source: str) -> None:
-    with progress_bar("Indexing, then drawing the map", "token") as bar:
-        indexes = build_indexes(model, documents, source, bar.update)
-    save_indexes(indexes, model, folder)
+def _train_draft(
+    run: Run, output: OutputFolder, corpus: Corpus, budget: int, job: Job, tokens: TokenFile
+) -> tuple[int, float]:
+    """Train the model and save it. Gives the tokens that it was trained on, and how many passes that makes."""
+    model, share = job.model, _measuring_share(budget)
+    logger.info(f"{tokens.count:,} tokens of text, {job.steps:,} steps, on {hardware(model.device)}")
+    sample = "\n\n".join(first_characters(corpus.held_out, min(share // 10, 100_000)))
+    held_out = model.tokenizer.encode([sample])[0]
+    snapshots = snapshots_to_bytes(run_steps(job, held_out, output.checkpoint), model, len(held_out))
+    sample_ids = model.tokenizer.encode(list(corpus.training_text(min(share, 500_000))))
+    save_model(with_mean_outputs(model, sample_ids), output.draft, run.int8, {SNAPSHOTS: snapshots})
+    trained = job.tokens_after(job.steps)
+    return trained, trained / tokens.count
 
 
-def _claim(run: Run, work: Path) -> None:
-    if work.exists() and not run.resume:
-        raise UserError(f"{run.out} holds an unfinished run: add --resume to go on with it, or choose another --out")
-    if not work.exists():
-        require_empty(run.out)
-        work.mkdir(parents=True)
+def _describe_draft(
+    run: Run, output: OutputFolder, corpus: Corpus, budget: int, trained: int, passes: float
+) -> Evaluation:
+    """Add the card and the index. They are made from the model as it is stored, which may be in 8 bits."""
+    model = load_model(output.draft, pick_device(run.device))
+    held_out = first_characters(corpus.held_out, _measuring_share(budget) if run.valid is None else MOST_HELD_OUT)
+    with progress_bar("Evaluating", "token") as bar:
+        figures = evaluate(model, held_out, bar.update)
+    command = run.command() if callable(run.command) else run.command
+    name = output.path.resolve().name
+    write_atomically(output.draft / CARD, model_card(name, model, command, trained, passes, figures))
+    if run.index and model.memories:
+        text = corpus.training_text(min(max(budget, 20_000), 3_000_000))
+        indexes = index_with_progress(model, text, "the training text")
+        store_indexes(indexes, model, output.draft, run.quote_text, home=output.path)
+    return figures
 
 
-def require_empty(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} already exists and will not be overwritten: choose another --out, or delete it first")
-
-
-def _check_same_run(settings: dict[str, Any], work: Path) -> None:
-    settings = json.loads(json.dumps(settings))
-    if not (work / CHECKPOINT).exists():
-        write_atomically(work / SETTINGS, json.dumps(settings))
-    before = json.loads((work / SETTINGS).read_bytes())
-    if changed := [name for name in settings if settings[name] != before.get(name)]:
-        raise UserError(
-            f"The run in {work.parent} began with other settings ({', '.join(changed)}): repeat its command"
-        )
+def _measuring_share(budget: int) -> int:
+    """Characters to measure on. That should cost little beside the run, which may be short and its model large."""
+    return max(budget // 8, 2_000)

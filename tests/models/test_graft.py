@@ -26,7 +26,7 @@ TEXT = "The clever crow eats seeds."
 
 
 @pytest.fixture
-def base(small_folder, tmp_path):
+def base(small_folder, tmp_path, base_records):
     def make(architecture):
         config = transformers.AutoConfig.for_model(architecture, **SIZES, intermediate_size=64, initializer_range=0.2)
         model = transformers.AutoModelForCausalLM.from_config(config).eval()

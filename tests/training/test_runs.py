@@ -1,3 +1,4 @@
+import io
 import os
 import pickle
 import signal
@@ -20,7 +21,10 @@ RESUMING = """
 import pickle, sys
 from pkm_explore.training import loop, runs
 loop.CHECKPOINT_SECONDS = loop.WORK_PER_SAVE = 0
-runs.train(*pickle.loads(bytes.fromhex(sys.stdin.read())))
+try:
+    runs.train(*pickle.loads(bytes.fromhex(sys.stdin.read())))
+except KeyboardInterrupt:
+    sys.exit(130)
 """
 
 
@@ -43,9 +47,11 @@ def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_same_weights(
             while saved_at() == before and process.poll() is None:
                 time.sleep(0.01)
             process.send_signal(stop)
-        assert process.returncode == -stop
-        with pytest.raises(UserError, match="--resume"):
+        assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+        with pytest.raises(UserError, match="has not finished"):
             pkm.load(tmp_path)
+        left = [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()]
+        assert not any(b" eats " in content for content in left) and not list(tmp_path.rglob("tokens*"))
 
     with pytest.raises(UserError, match="unfinished run"):
         train(small_recipe, replace(run, resume=False))
@@ -55,6 +61,10 @@ def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_same_weights(
     assert (tmp_path / "model.safetensors").read_bytes() == (small_folder / "model.safetensors").read_bytes()
     assert torch.equal(pkm.load(tmp_path).snapshots().loss, pkm.load(small_folder).snapshots().loss)
     assert train(small_recipe, run) is None
+    with pytest.raises(UserError, match=r"finished with other settings \(text\)"):
+        train(small_recipe, replace(run, documents=documents[1:]))
+    with pytest.raises(UserError, match=r"finished with other settings \(valid\)"):
+        train(small_recipe, replace(run, valid=documents[:1]))
     with pytest.raises(UserError, match="will not be overwritten"):
         train(small_recipe, replace(run, resume=False))
 
@@ -71,8 +81,10 @@ def test_a_run_resumes_at_its_own_rates_after_the_preset_has_changed(
 
     train_with(0.015, "unbroken")
     with monkeypatch.context() as patch:
-        patch.setattr("pkm_explore.training.runs.save_snapshots", stop)
+        patch.setattr("pkm_explore.training.runs.snapshots_to_bytes", stop)
         assert train_with(0.015, "broken").error
+    assert "other settings (seed)" in train_with(0.03, "broken", "--resume", "--seed", 1).error
+    assert "other settings (model" in train_with(0.03, "broken", "--resume", "--preset", "tiny").error
     assert train_with(0.03, "broken", "--resume").error is None
     assert len({(tmp_path / out / "model.safetensors").read_bytes() for out in ("broken", "unbroken")}) == 1
 
@@ -85,8 +97,8 @@ def test_snapshots_follow_the_run(small):
     assert torch.equal(snapshots.slots[-1, : len(first.tokens)], first.slots)
 
 
-def test_an_endless_text_is_read_only_as_far_as_the_run_needs(tmp_path):
-    corpus = Corpus((f"Document {number}. " for number in range(10**15)), None, 100_000, tmp_path)
+def test_an_endless_text_is_read_only_as_far_as_the_run_needs():
+    corpus = Corpus((f"Document {number}. " for number in range(10**15)), None, 100_000, io.BytesIO())
     trained, held_out = list(corpus.training_text()), corpus.held_out
     assert "".join(trained + held_out) == "".join(f"Document {number}. " for number in range(50_000))[:600_000]
     assert len("".join(held_out)) == 12_000
