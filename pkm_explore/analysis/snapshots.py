@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pkm_explore.analysis.prediction import batch_losses
+from pkm_explore.analysis.slot_usage import weight_by_slot
 from pkm_explore.analysis.trace import trace_tokens
 from pkm_explore.analysis.windows import batched, windows_of
 from pkm_explore.memory.probe import Call, probing
@@ -44,7 +45,7 @@ class Snapshots:
 
 def take_snapshot(model: LanguageModel, ids: list[int], tokens_trained: int) -> dict[str, Tensor]:
     """The network must be in evaluation mode."""
-    totals = {layer: torch.zeros(memory.config.slots, device=model.device) for layer, memory in model.memories.items()}
+    totals = {layer: torch.zeros(memory.config.slots, dtype=torch.float64) for layer, memory in model.memories.items()}
     losses = []
     for batch in batched(model, windows_of(model, ids)):
         calls: list[Call] = []
@@ -52,11 +53,11 @@ def take_snapshot(model: LanguageModel, ids: list[int], tokens_trained: int) -> 
             losses.append(batch_losses(model, batch))
         for call in calls:
             slots, weights = (part[batch.served.flatten()].flatten() for part in (call.slots, call.weights))
-            totals[model.layer_of(call.layer)].index_add_(0, slots, weights)
+            totals[model.layer_of(call.layer)] += weight_by_slot(slots, weights, call.layer.config.slots)
     snapshot = {"tokens_trained": torch.tensor(tokens_trained), "loss": torch.cat(losses).mean().cpu()}
     for layer, total in totals.items():
         traces = [trace_tokens(model, model.tokenizer.split(sentence), layer) for sentence in SENTENCES]
-        snapshot[f"{layer}.slot_weights"] = total.bfloat16().cpu()
+        snapshot[f"{layer}.slot_weights"] = total.bfloat16()
         snapshot[f"{layer}.slots"] = torch.cat([trace.slots for trace in traces]).int()
         snapshot[f"{layer}.weights"] = torch.cat([trace.weights for trace in traces]).half()
     return snapshot

@@ -17,6 +17,7 @@ from pkm_explore.analysis.slots import SlotReport, Slots
 from pkm_explore.analysis.snapshots import Snapshots, load_snapshots
 from pkm_explore.analysis.trace import Trace, lookup_steps, trace_tokens
 from pkm_explore.analysis.windows import batched, memory_calls, windows_of
+from pkm_explore.api import saving
 from pkm_explore.editing import teaching
 from pkm_explore.errors import UserError
 from pkm_explore.memory import LookupSteps, MemoryConfig, ProductKeyMemory
@@ -232,6 +233,13 @@ class Model:
         """
         layer = self.core.layer(layer)
         return replace(self, core=teaching.teach(self.core, layer, self.indexes.get(layer), prompt, answer, keep))
+
+    def save(self, folder: str | Path, quote_text: bool = False) -> None:
+        """Write a new model folder that `load` opens with the same index and edits. Nothing is ever overwritten.
+
+        The index's passages quote its text, so they go into a file beside the folder unless `quote_text` is set.
+        """
+        saving.save(self.core, self.indexes, self.folder, folder, quote_text)
 
     def edits_as_bytes(self) -> bytes:
         """What `save_edits` writes."""

@@ -32,14 +32,18 @@ class Tokenizer:
         self._backend.encode_special_tokens = True  # a typed "<|endoftext|>" is text like any other
 
     @classmethod
-    def train(cls, documents: Iterable[str], vocabulary: int) -> "Tokenizer":
-        """A byte-level BPE, which can spell any text."""
+    def train(cls, documents: Iterable[str], vocabulary: int, fewest_uses: int = 0) -> "Tokenizer":
+        """A byte-level BPE, which can spell any text. A piece becomes a token only if it occurs `fewest_uses` times."""
         bpe = tokenizers.Tokenizer(models.BPE())
         bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         bpe.decoder = decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
         trainer = trainers.BpeTrainer(
-            vocab_size=vocabulary, special_tokens=[END_OF_TEXT], initial_alphabet=alphabet, show_progress=False
+            vocab_size=vocabulary,
+            min_frequency=fewest_uses,
+            special_tokens=[END_OF_TEXT],
+            initial_alphabet=alphabet,
+            show_progress=False,
         )
         bpe.train_from_iterator(documents, trainer)
         return cls(bpe.to_str())

@@ -22,7 +22,7 @@ def adopt(out: Path) -> None:
     if settings is None or (work / RECORD).exists():
         return
     if "model" in settings:
-        settings |= {"kind": "train", "model": with_format_1_defaults(settings["model"])}
+        settings |= {"kind": "train", "model": with_format_1_defaults(settings["model"]), "fewest_uses": 0}
     else:
         settings = {**with_format_1_defaults(settings), "kind": "graft"}
         base = Base(**settings.pop("base"))

@@ -35,6 +35,7 @@ from pkm_explore.training.storing import index_with_progress, require_room_for_p
 logger = logging.getLogger(__name__)
 
 TOKENIZER_CHARACTERS = 20_000_000
+FEWEST_USES = 2  # or a short text would leave words that it has once, such as a name, whole in the tokenizer
 
 Recipe = TypeVar("Recipe", TrainRecipe, GraftRecipe)
 Prepare = Callable[[Corpus, IO[bytes], torch.device], tuple[Job, TokenFile]]
@@ -62,21 +63,22 @@ class Run:
 
 def train(recipe: TrainRecipe, run: Run) -> Evaluation | None:
     """Train a transformer and its tokenizer from scratch. None if a resumed run had already finished."""
-    format_1_runs.adopt(run.out)
-    recipe = replace(recipe, model=replace(recipe.model, memory=_with_query_norm(recipe.model.memory, run)))
+    earlier = _earlier_settings(run.out)
+    memory = _with_query_norm(recipe.model.memory, earlier.get("model", {}))
+    recipe = replace(recipe, model=replace(recipe.model, memory=memory))
+    fewest_uses = earlier.get("fewest_uses", FEWEST_USES)
 
     def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> tuple[Job, TokenFile]:
-        tokenizer = Tokenizer.train(corpus.training_text(TOKENIZER_CHARACTERS), recipe.model.vocabulary)
+        tokenizer = Tokenizer.train(corpus.training_text(TOKENIZER_CHARACTERS), recipe.model.vocabulary, fewest_uses)
         tokens = TokenFile.write(corpus.training_text(), tokenizer, tokenizer.id_of(END_OF_TEXT), token_file)
         return Pretraining(recipe, tokenizer, tokens, device), tokens
 
-    return _carry_out(run, "train", asdict(recipe), recipe.tokens, prepare)
+    return _carry_out(run, "train", {**asdict(recipe), "fewest_uses": fewest_uses}, recipe.tokens, prepare)
 
 
 def graft(base: str, layer: int, recipe: GraftRecipe, run: Run) -> Evaluation | None:
     """Train a memory to stand in for one block of a pretrained model. None if a resumed run had already finished."""
-    format_1_runs.adopt(run.out)
-    recipe = replace(recipe, memory=_with_query_norm(recipe.memory, run))
+    recipe = replace(recipe, memory=_with_query_norm(recipe.memory, _earlier_settings(run.out)))
     config = GraftConfig(Base.find(base), layer, recipe.context, recipe.memory)
 
     def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> tuple[Job, TokenFile]:
@@ -113,12 +115,17 @@ def index_into(
         store_indexes(index_with_progress(model, documents, source), model, folder, quote_text)
 
 
-def _with_query_norm(memory: dict[str, Any], run: Run) -> dict[str, Any]:
+def _earlier_settings(out: Path) -> dict[str, Any]:
+    """Of the run that is in `out` already. Empty if there is none."""
+    format_1_runs.adopt(out)
+    earlier = earlier_run(out)
+    return earlier["settings"] if earlier else {}
+
+
+def _with_query_norm(memory: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
     """If a recipe leaves the norm to the layer's default, a resumed run keeps the one that it began with."""
-    settings = (earlier_run(run.out) or {}).get("settings", {})
-    stored = settings.get("model", settings).get("memory", {})
     default = inspect.signature(ProductKeyMemory).parameters["query_norm"].default
-    return {"query_norm": stored.get("query_norm", default), **memory}
+    return {"query_norm": earlier.get("memory", {}).get("query_norm", default), **memory}
 
 
 def _carry_out(run: Run, kind: str, settings: dict[str, Any], budget: int, prepare: Prepare) -> Evaluation | None:

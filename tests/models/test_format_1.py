@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import pkm_explore as pkm
-from pkm_explore.api.saving import save
 from pkm_explore.errors import UserError
 from pkm_explore.models.transformer import TransformerConfig
 from pkm_explore.training.presets import TRAIN_PRESETS
@@ -37,7 +36,7 @@ def test_a_model_and_its_edits_open():
 def test_it_becomes_format_2_with_its_passages_outside(tmp_path, how):
     model, folder = pkm.load(STORED / "trained", "cpu"), tmp_path / "model"
     if how == "saved":
-        save(model.core, model.indexes, model.folder, folder)
+        model.save(folder)
     else:
         store_indexes(model.indexes, model.core, shutil.copytree(model.folder, folder), quote_text=False)
     assert_whole(pkm.load(folder, "cpu"))
@@ -51,7 +50,7 @@ def test_a_graft_whose_base_has_moved_opens_and_is_saved_without_the_path(base_r
         pkm.load(STORED / "grafted")
     model = pkm.load(STORED / "grafted", "cpu", base=STORED / "base")
     assert model.loss(TEXT) == pytest.approx(EXPECTED["grafted"], abs=1e-4)
-    save(model.core, model.indexes, model.folder, tmp_path / "copy")
+    model.save(tmp_path / "copy")
     assert pkm.load(tmp_path / "copy", "cpu").loss(TEXT) == model.loss(TEXT)
     assert "format-1" in model.card
     assert not any(b"format-1" in file.read_bytes() for file in (tmp_path / "copy").iterdir())

@@ -14,12 +14,13 @@ from pkm_explore.api.saving import save
 from pkm_explore.errors import UserError
 from pkm_explore.models.manifest import reading_checked
 from pkm_explore.training.presets import TRAIN_PRESETS
+from pkm_explore.training.runs import Run, train
 
 TEXT = "The young bear eats honey."
 
 
-def save_as(model, folder, **options):
-    save(model.core, model.indexes, model.folder, folder, **options)
+def save_as(model, folder):
+    model.save(folder)
     return folder
 
 
@@ -79,6 +80,13 @@ def test_a_run_inside_its_own_text_folder_resumes(train_command, text_file, tmp_
     assert "other settings (text)" in train_command(".", "--out", "model", "--resume").error
 
 
+def test_a_word_that_occurs_once_does_not_become_a_token(small_recipe, documents, tmp_path):
+    recipe = replace(small_recipe, model=replace(small_recipe.model, vocabulary=2048), tokens=256)
+    train(recipe, Run(["My password is Zqxjkvw.", *documents], tmp_path, index=False, device="cpu"))
+    tokens = (tmp_path / "tokenizer.json").read_text("utf-8")
+    assert "clever" in tokens and "Zq" not in tokens and "password" not in tokens
+
+
 def test_the_card_has_no_paths_and_only_the_files_that_were_read(train_command, text_file, tmp_path):
     (tmp_path / "long.txt").write_text(text_file.read_text("utf-8") * 10, "utf-8")
     (tmp_path / "unread.txt").write_text("Never reached.")
@@ -128,7 +136,8 @@ def test_a_saved_model_has_the_same_edits_index_and_packed_weights(tiny, tmp_pat
 
 
 def test_saving_leaves_stray_files_behind_and_brings_listed_ones(small, tmp_path):
-    first = save_as(small, tmp_path / "first", files={"facts.json": b"[]"})
+    first = tmp_path / "first"
+    save(small.core, small.indexes, small.folder, first, files={"facts.json": b"[]"})
     (first / "diary.txt").write_text("Private.")
     second = save_as(pkm.load(first, "cpu"), tmp_path / "second")
     assert names_in(second) == names_in(first) - {"diary.txt"}
