@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pkm_explore.errors import UserError
 
-QUERY_NORMS = ("none", "batch", "layer", "sphering")
+QUERY_NORMS = ("none", "causal", "batch", "layer", "sphering")
 HEAD_COMBINATIONS = ("sum", "concat")
 
 

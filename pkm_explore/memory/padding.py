@@ -22,7 +22,9 @@ def as_tokens(x: Tensor, mask: Tensor | None, dim: int) -> tuple[Tensor, Tensor 
 
 class Moments(NamedTuple):
     tokens: Tensor  # (), how many are real
+    share: Tensor  # (token, 1), one over that for a real token, and 0 for padding
     mean: Tensor  # (width,)
+    centred: Tensor  # (token, width), the tokens less their mean
     variance: Tensor  # (width,)
 
 
@@ -30,7 +32,12 @@ def real_moments(x: Tensor, mask: Tensor | None) -> Moments:
     """The mean and variance of (token, width) over the real tokens. With none, both are zero."""
     # Weighted sums, because `x[mask]` would make the host wait for a GPU.
     real = x.new_ones(len(x)) if mask is None else mask.to(x.dtype)
-    count = real.sum()
-    share = real[:, None] / count.clamp(min=1)
-    mean = (share * x).sum(0)
-    return Moments(count, mean, (share * (x - mean).square()).sum(0))
+    tokens = real.sum()
+    share = real[:, None] / tokens.clamp(min=1)
+
+    def average(values: Tensor) -> Tensor:
+        return values.sum(0) / tokens.clamp(min=1) if mask is None else (share * values).sum(0)  # the first is quicker
+
+    mean = average(x)
+    centred = x - mean
+    return Moments(tokens, share, mean, centred, average(centred.square()))

@@ -4,6 +4,8 @@ Each takes queries (token, head, key_dim) and an optional mask (token,) that is 
 treats every token alone: statistics of the batch would let a token see the ones after it.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -99,12 +101,48 @@ class BatchNorm(RunningNorm):
         return (flat - mean) * (variance + EPSILON).rsqrt() * self.weight + self.bias
 
 
+class CausalNorm(BatchNorm):
+    """Batch renormalisation (Ioffe 2017), without its limits on the correction.
+
+    In training too, it normalises with the statistics of earlier batches, so no token's output depends on the rest of
+    its batch. The gradient is still BatchNorm's. Without that, the weights would keep trying to shift and stretch all
+    queries alike, which the statistics then undo.
+    """
+
+    def normalise(self, queries: Tensor, mask: Tensor | None, statistics: list[Tensor]) -> Tensor:
+        flat, (mean, variance) = queries.flatten(1), statistics
+        if self.training:
+            batch = real_moments(flat.detach().to(torch.promote_types(mean.dtype, torch.float32)), mask)
+            share = batch.share * (batch.tokens > 1)  # or a lone token would be left with no gradient
+            flat = _AsIfNormalised.apply(flat, share, batch.centred, batch.variance)
+            mean, variance = mean.clone(), variance.clone()  # as they are before this batch is counted
+            track(batch, *statistics)
+        return F.batch_norm(flat, mean, variance, self.weight, self.bias, False, eps=EPSILON).view_as(queries)
+
+
+class _AsIfNormalised(torch.autograd.Function):
+    """Changes nothing, but takes from the gradient whatever would only change the batch's mean or variance."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, share: Tensor, centred: Tensor, variance: Tensor) -> Tensor:
+        ctx.save_for_backward(share, centred, variance)
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        share, centred, variance = ctx.saved_tensors
+        gradient = gradient.to(centred.dtype)
+        shift, stretch = gradient.sum(0), (gradient * centred).sum(0) / (variance + EPSILON)
+        return gradient.addcmul(share, shift.addcmul(centred, stretch), value=-1), None, None, None
+
+
 @torch.no_grad()
 def track(batch: Moments, running_mean: Tensor, running_var: Tensor) -> None:
     """Move running statistics towards those of a batch, if it has at least two real tokens."""
     rate = MOMENTUM * (batch.tokens > 1).to(running_mean.dtype)
-    running_mean.lerp_(batch.mean, rate)
-    running_var.lerp_(batch.variance * (batch.tokens / (batch.tokens - 1).clamp(min=1)), rate)
+    running_mean.lerp_(batch.mean.to(rate.dtype), rate)
+    unbiased = batch.variance * (batch.tokens / (batch.tokens - 1).clamp(min=1))
+    running_var.lerp_(unbiased.to(rate.dtype), rate)
 
 
 class Sphering(RunningNorm):
@@ -162,4 +200,4 @@ def inverse_square_root(covariance: Tensor, ridge: float = 1e-3, steps: int = 24
     return inverse / trace.sqrt()
 
 
-NORMS = {"none": NoNorm, "batch": BatchNorm, "layer": LayerNorm, "sphering": Sphering}
+NORMS = {"none": NoNorm, "causal": CausalNorm, "batch": BatchNorm, "layer": LayerNorm, "sphering": Sphering}

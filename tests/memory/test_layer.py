@@ -7,11 +7,14 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from pkm_explore.memory import ProductKeyMemory, explain_lookup
+from pkm_explore.memory.config import QUERY_NORMS
 from pkm_explore.memory.probe import probing
 
 VARIANTS = [
     {},
     {"query_norm": "none"},
+    {"query_norm": "batch"},
+    {"query_norm": "causal"},
     {"query_norm": "layer"},
     {"query_norm": "sphering"},
     {"combine": "concat"},
@@ -123,10 +126,41 @@ def test_continuous_top_k_is_finite_where_all_scores_tie():
 
 
 def test_batch_norm_equals_torchs():
-    layer, oracle = ProductKeyMemory(6, 5, 2, 3, 8), torch.nn.BatchNorm1d(16)
+    layer, oracle = ProductKeyMemory(6, 5, 2, 3, 8, query_norm="batch"), torch.nn.BatchNorm1d(16)
     x = torch.randn(20, 6)
     assert_close(layer.queries(x, torch.ones(20, dtype=torch.bool)).flatten(1), oracle(layer.query(x)))
     assert_close(layer.query_norm.running_var, oracle.running_var)
+
+
+def test_in_training_the_causal_norm_gives_what_evaluation_would_whatever_the_batch():
+    layer, x = small(query_norm="causal"), torch.randn(9, 6)
+    expected = layer(x)[:4]
+    x[4:] *= 50
+    assert torch.equal(layer.train()(x)[:4], expected)
+
+
+def test_the_causal_norm_is_batch_renormalisation_with_batch_norms_state():
+    norm, oracle = small(query_norm="causal").double().train().query_norm, torch.nn.BatchNorm1d(16).double()
+    oracle.load_state_dict(norm.state_dict(), strict=False)
+    x, gradient = (torch.randn(20, 16).double() * 3 + 1).requires_grad_(), torch.randn(20, 16).double()
+    deviation, running_deviation = (x.var(0, correction=0) + 1e-5).sqrt(), (norm.running_var + 1e-5).sqrt()
+    r, d = deviation / running_deviation, (x.mean(0) - norm.running_mean) / running_deviation
+    expected = ((x - x.mean(0)) / deviation * r.detach() + d.detach()) * norm.weight + norm.bias
+    found = norm(x.view(20, 2, 8), None).flatten(1)
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(y, (x, *norm.parameters()), gradient) for y in (found, expected)))
+    oracle(x)
+    assert_close(list(norm.buffers()), [oracle.running_mean, oracle.running_var])
+
+
+@pytest.mark.parametrize("query_norm", QUERY_NORMS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_every_norm_trains_under_autocast(query_norm, dtype):
+    layer = small(query_norm=query_norm).to(dtype).train()
+    with torch.autocast("cpu", torch.bfloat16):
+        output = layer(torch.randn(9, 6)) + layer(torch.randn(9, 6), torch.arange(9) < 5)
+    output.square().sum().backward()
+    assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in (layer.keys, layer.query.weight))
 
 
 def test_sphering_whitens_correlated_queries_and_freezes_at_evaluation():
