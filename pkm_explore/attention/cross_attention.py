@@ -31,10 +31,9 @@ class Family(NamedTuple):
     """How many more values (attention weights, position bias) the layer expects back."""
 
 
-FAMILIES = {
-    "t5": Family("EncDecAttention", ("q", "k", "v", "o"), "num_heads", False, 2),
-    "bart": Family("encoder_attn", ("q_proj", "k_proj", "v_proj", "out_proj"), "decoder_attention_heads", True, 1),
-}
+T5 = Family("EncDecAttention", ("q", "k", "v", "o"), "num_heads", False, 2)
+BART = Family("encoder_attn", ("q_proj", "k_proj", "v_proj", "out_proj"), "decoder_attention_heads", True, 1)
+FAMILIES = {"t5": T5, "mt5": T5, "bart": BART, "mbart": BART}
 
 
 class Search(NamedTuple):
@@ -84,7 +83,8 @@ def check_supported(model: "PreTrainedModel") -> None:
     family = FAMILIES.get(getattr(getattr(model, "config", None), "model_type", ""))
     if family is None or not model.config.is_encoder_decoder or not model.can_generate():
         raise UserError(
-            f"Unlimiformer needs a T5 or BART model as AutoModelForSeq2SeqLM loads it, not {type(model).__name__}."
+            "Unlimiformer needs a T5, mT5, BART or mBART model as AutoModelForSeq2SeqLM loads it, "
+            f"not {type(model).__name__}."
         )
     for layer in _layers(model):
         for name in family.projections[1:3]:  # their weights are read directly, which would pass over an adapter

@@ -50,7 +50,7 @@ class Retrieval:
 
 
 class Unlimiformer:
-    """Wraps a Hugging Face T5 or BART model, which is never changed.
+    """Wraps a Hugging Face T5, mT5, BART or mBART model, which is never changed.
 
     Each head of each decoder layer attends to its best `k` input tokens. `window` is the number of tokens encoded
     together (default: what the model was trained on). `index` is "exact" or "faiss". `gist` is the rank of a linear
@@ -147,17 +147,27 @@ class Unlimiformer:
         check_text("start", start)
         if options.get("num_return_sequences", 1) != 1:
             raise UserError("Unlimiformer returns one output: leave out num_return_sequences.")
-        settings = self.model.generation_config
-        opening = [settings.decoder_start_token_id]
+        # An mBART is told which language to write by one of these two tokens, so the caller's choice comes first.
+        first, forced = (self._setting(name, options) for name in ("decoder_start_token_id", "forced_bos_token_id"))
+        if first is None:
+            raise UserError("This model names no first token. Give decoder_start_token_id: for mBART, a language's.")
+        opening = [first]
         if start:
-            if settings.forced_bos_token_id is not None:
-                opening.append(settings.forced_bos_token_id)
+            if forced is not None:
+                opening.append(forced)
             opening += self.tokenizer(start, add_special_tokens=False)["input_ids"]
         new_tokens = options.get("max_new_tokens")
         new_tokens = 1 if new_tokens is None else _whole("max_new_tokens", new_tokens, least=1)
         if self._longest and len(opening) + new_tokens - 1 > self._longest:
             raise UserError(f"The input may be of any length, but this model writes at most {self._longest} tokens.")
         return opening
+
+    def _setting(self, name: str, options: dict[str, Any]) -> Any:
+        """What the model's own `generate` would use."""
+        if name in options:
+            return options[name]
+        given = getattr(options.get("generation_config"), name, None)
+        return getattr(self.model.generation_config, name) if given is None else given
 
     def _generate(
         self, reader: "PreTrainedModel", document: Document, opening: list[int], options: dict[str, Any]

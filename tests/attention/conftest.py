@@ -1,4 +1,4 @@
-"""Small random T5 and BART models, with a tokenizer of one token for each byte. Nothing here needs the hub."""
+"""Small random models of each family, with a tokenizer of one token for each byte. Nothing here needs the hub."""
 
 import pytest
 import torch
@@ -21,17 +21,18 @@ def byte_tokenizer():
 
 @pytest.fixture(scope="session")
 def make_model():
-    from transformers import BartConfig, BartForConditionalGeneration, T5Config, T5ForConditionalGeneration
+    from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
     def make(family):
         torch.manual_seed(0)
         shared = {"vocab_size": 259, "d_model": 32, "pad_token_id": 0, "eos_token_id": 2, "decoder_start_token_id": 0}
-        if family == "t5":  # as in flan-t5-small, heads × head size is not the width
-            model = T5ForConditionalGeneration(T5Config(d_kv=6, num_heads=4, d_ff=32, num_layers=2, **shared))
+        if family in ("t5", "mt5"):  # as in flan-t5-small, heads × head size is not the width
+            config = AutoConfig.for_model(family, d_kv=6, num_heads=4, d_ff=32, num_layers=2, **shared)
         else:
             sizes = {"layers": 2, "attention_heads": 4, "ffn_dim": 32}
             both = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
-            model = BartForConditionalGeneration(BartConfig(max_position_embeddings=64, **both, **shared))
+            config = AutoConfig.for_model(family, max_position_embeddings=64, **both, **shared)
+        model = AutoModelForSeq2SeqLM.from_config(config)
         for name, weight in model.named_parameters():  # sharp attention and real biases, so that faults show
             if "norm" not in name:
                 torch.nn.init.normal_(weight, std=0.3)
@@ -40,6 +41,6 @@ def make_model():
     return make
 
 
-@pytest.fixture(params=["t5", "bart"])
+@pytest.fixture(params=["t5", "mt5", "bart", "mbart"])
 def model(request, make_model, device):
     return make_model(request.param).to(device)

@@ -147,6 +147,30 @@ def test_the_output_can_be_started(model, byte_tokenizer):
     assert len(trace.tokens) == len(trace.positions) == len(ids)
 
 
+def test_mbart_writes_the_language_that_the_caller_names(make_model, byte_tokenizer):
+    model = make_model("mbart")
+    reader, inputs = Unlimiformer(model, byte_tokenizer, k=EVERY), torch.tensor([byte_tokenizer.encode(SHORT)])
+    started = torch.tensor([[0, 70, *byte_tokenizer.encode("At", add_special_tokens=False)]])
+    for ours, theirs, skipped in [
+        ({"decoder_start_token_id": 70}, {"decoder_start_token_id": 70}, 1),
+        ({"forced_bos_token_id": 70}, {"forced_bos_token_id": 70}, 1),
+        ({"forced_bos_token_id": 70, "start": "At"}, {"decoder_input_ids": started}, 4),
+    ]:
+        expected = model.generate(inputs, max_new_tokens=5, **theirs)
+        seen = []
+        trace = reader.trace(
+            SHORT,
+            max_new_tokens=5,
+            logits_processor=[lambda ids, scores, seen=seen: seen.append(ids) or scores],
+            **ours,
+        )
+        assert seen[-1].tolist() == expected[:, :-1].tolist()
+        assert trace.answer == byte_tokenizer.decode(expected[0, skipped:], skip_special_tokens=True)
+    model.generation_config.decoder_start_token_id = None
+    with pytest.raises(UserError, match="decoder_start_token_id"):
+        reader.generate(SHORT)
+
+
 def test_a_character_over_several_tokens_is_carried_by_the_first(make_model, byte_tokenizer):
     ids = byte_tokenizer.encode("a→é")[1:]
     trace = Unlimiformer(make_model("t5"), byte_tokenizer).trace(
@@ -243,7 +267,7 @@ def test_models_that_it_would_get_wrong_are_refused(make_model, byte_tokenizer):
 
     model = make_model("bart")
     for other in (torch.nn.Linear(2, 2), model.model):
-        with pytest.raises(UserError, match="needs a T5 or BART model"):
+        with pytest.raises(UserError, match="needs a T5, mT5, BART or mBART model"):
             Unlimiformer(other, byte_tokenizer)
     with pytest.raises(UserError, match="needs a fast tokenizer"):
         Unlimiformer(model, "facebook/bart-base")
