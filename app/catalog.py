@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, count
 from pathlib import Path
 
 from pkm_explore.api import Model, load
@@ -28,7 +29,8 @@ class Catalog:
             name = model.name
             if not (isinstance(given, str) and given in SHIPPED):
                 taken = {*self.names, *names}
-                name = next(free for n in range(1, 10_000) if (free := name + f"-{n}" * (n > 1)) not in taken)
+                numbered = (f"{model.name}-{number}" for number in count(2))
+                name = next(free for free in chain([name], numbered) if free not in taken)
             self._models[name] = Future()
             self._models[name].set_result(model)
             if not isinstance(given, Model):

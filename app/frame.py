@@ -1,20 +1,22 @@
 """What is around every page: the top bar, the choice of model, and messages."""
 
 from concurrent.futures import wait
-from functools import partial
-from types import ModuleType
 
 import streamlit as st
 
 from pkm_explore.api import Model
 from pkm_explore.errors import UserError
 from pkm_explore.views.picture import escape, link, note
+from pkm_explore.wording import counted
 
-from . import address
+from . import address, edits, text_box
 from .catalog import CATALOG
-from .pages import edit, lookup, model, slots, tokens
+from .mailbox import UPLOAD_MEGABYTES, answer_requests
+from .pages import edit, edit_scaling, edit_teaching, lookup, model, slots, tokens
 from .parts import alert, show, switch
+from .tour import tour_line
 from .visit import Visit
+from .visitor import StillInBrowserError, Visitor
 
 PAGES = {
     "": ("Tokens", tokens),
@@ -23,58 +25,80 @@ PAGES = {
     "edit": ("Edit", edit),
     "model": ("Model", model),
 }
-OF_ONE_MODEL = ("layer", "token", "head", "slot", "slots", "region", "frame", "other_token", "example", "rows")
+ACTIONS = text_box.ACTIONS | edits.ACTIONS | edit_scaling.ACTIONS | edit_teaching.ACTIONS
 STYLE = """<style>
-[data-testid="stMainBlockContainer"] { padding: 8px 32px 48px; max-width: 1500px; }
+[data-testid="stMainBlockContainer"] { padding: 8px min(32px, 3vw) 48px; max-width: 1500px; }
 [data-testid="stHeader"] { background: none; pointer-events: none; height: 48px; min-height: 0; }
 [data-testid="stHeader"] * { pointer-events: none; }
 [data-testid="stMainMenu"], [data-testid="stMainMenu"] * { pointer-events: auto !important; }
 [data-testid="stStatusWidget"] { position: fixed; right: 16px; bottom: 8px; }
 [data-testid="stVerticalBlock"] { gap: 6px; }
 [data-stale="true"] { transition-delay: 1s; }
-textarea { font-size: 16px !important; }
+.st-key-text { z-index: 10; }
+.st-key-chosen-slot { position: sticky; bottom: 0; z-index: 5; }
 </style>"""
 
 
 def draw() -> None:
+    """One run of the app: answer the browser's requests, and draw the page that the address names."""
     st.set_page_config(page_icon=None, layout="wide")
-    pages = [
-        st.Page(partial(_page, path, module), title=f"{title} · pkm-explore", url_path=path or "home", default=not path)
-        for path, (title, module) in PAGES.items()
-    ]
-    pages.append(st.Page(partial(_page, "", tokens), title="Tokens · pkm-explore", url_path="tokens"))
-    st.navigation(pages, position="hidden").run()
-
-
-def _page(path: str, page: ModuleType) -> None:
-    st.html(STYLE)
-    st.session_state["page"] = path
+    path = _path()
     asked = st.query_params.get("model", CATALOG.names[0])
-    name = st.session_state["model"] = CATALOG.name_of(asked) or CATALOG.names[0]
+    name = CATALOG.name_of(asked) or CATALOG.names[0]
+    complaints = st.session_state["complaints"] = {}
+    st.session_state["drawn_for"] = {"model": name, "path": f"/{path}", "address": st.query_params.to_dict()}
     if CATALOG.name_of(asked) is None:
-        address.complain(f"This server has no model “{asked[:60]}”, so this is {name}.")
+        address.complain(f"This server has no model “{asked[:60]}”, so this is {name}.", "model")
+    st.html(STYLE)
     show(
         "top",
         '<div class="top"><b>pkm-explore</b>',
         switch("page", {path: title for path, (title, _) in PAGES.items()}, path),
-        switch("model", {name: name for name in CATALOG.names}, name, "Model", "", **dict.fromkeys(OF_ONE_MODEL)),
+        switch("model", {name: name for name in CATALOG.names}, name, "Model"),
         "</div>",
     )
-    heading_place, messages, notes = st.container(), st.container(), ""
+    # These are filled out of order, but keep their places, so that the browser keeps what it has drawn in them.
+    notes, mailbox, messages, body = (st.container() for _ in range(4))
+    visitor, visit, wanted = st.session_state.setdefault("visitor", Visitor()), None, None
     try:
-        visit = Visit(name, _opened(name))
-        notes = note(page.sentence(visit), "lead") + _notes(visit, path)
-        with heading_place:
-            show("notes", notes)
-        with st.container(key=f"page-{path}"):
-            page.draw(visit)
+        answer_requests(visitor, ACTIONS)
+        with messages:
+            original = _opened(name)
+        visit = Visit(name, original, visitor)
+    except StillInBrowserError as missing:
+        wanted = missing.key
     except UserError as error:
         address.complain(str(error))
-        if name != "tiny" and not notes:
-            show("way-out", link("Go on with tiny, which needs no download →", page="", model="tiny", afresh=True))
-    if complaints := st.session_state.pop("complaints", None):
+        if name != "tiny":
+            with body:
+                show("way-out", link("Go on with tiny, which needs no download →", model="tiny"))
+    with mailbox:
+        show(
+            "mailbox", on_outbox_change=lambda: None, replies=visitor.replies, wanted=wanted, megabytes=UPLOAD_MEGABYTES
+        )
+    if visit is not None:
+        page = PAGES[path][1]
+        with notes:
+            show("notes", note(page.sentence(visit), "lead"), _notes(visit, path), tour_line(visit, path))
+        with body:
+            try:
+                page.draw(visit)
+            except UserError as error:
+                address.complain(str(error))
+    if complaints:
         with messages:
-            show("messages", *map(alert, dict.fromkeys(complaints)))
+            show("messages", *map(alert, complaints), rejected=list(complaints.values()))
+
+
+def _path() -> str:
+    """Streamlit's pages serve only to name the paths. Were they to draw, each would get a mailbox of its own."""
+    titles = {path: title for path, (title, _) in PAGES.items()} | {"tokens": "Tokens"}
+    pages = [
+        st.Page(lambda: None, title=f"{title} · pkm-explore", url_path=path or "home", default=not path)
+        for path, title in titles.items()
+    ]
+    path = st.navigation(pages, position="hidden").url_path
+    return path if path in PAGES else ""
 
 
 def _opened(name: str) -> Model:
@@ -93,25 +117,10 @@ def _notes(visit: Visit, path: str) -> str:
     notes = []
     if len(visit.original.layers) > 1:
         layers = {layer: str(layer) for layer in visit.original.layers}
-        notes.append(
-            switch("layer", layers, visit.layer, "Memory in layer", slot=None, slots=None, region=None, head=None)
-        )
+        notes.append(switch("layer", layers, visit.layer, "Memory in layer"))
     if visit.model.notice:
         notes.append(note(visit.model.notice))
-    if visit.model.edits and path != "edit":
-        edits = escape(f"This model has your edits ({len(visit.model.edits)}). ")
-        notes.append(f'<p class="finding">{edits}{link("See or undo them", page="edit", slots="")}</p>')
-    opening = 0 if path == "" and visit.typed is None else None
-    if visit.examples and (number := address.number("example", len(visit.examples), opening)) is not None:
-        notes.append(_tour_stop(visit, number))
+    if visit.history.edits and path != "edit":
+        count = escape(f"You have made {counted(len(visit.history.edits), 'edit')} to this model. ")
+        notes.append(f'<p class="finding">{count}{link("See or undo them", page="edit", slots="")}</p>')
     return "".join(notes)
-
-
-def _tour_stop(visit: Visit, number: int) -> str:
-    question, finding, _ = visit.examples[number]
-    if number + 1 < len(visit.examples):
-        following = visit.examples[number + 1]
-        onward = link(f"Next: {following.question} →", **following.choice(number + 1))
-    else:
-        onward = link("That was the tour. Now try a text of your own →", page="", afresh=True, text="")
-    return f'<p class="finding"><b>{escape(question)}</b> {escape(finding)} {onward}</p>'

@@ -1,55 +1,194 @@
-// The address is the app's state. A click writes the next address, and Streamlit reruns as it does for Back.
+// The address is the app's state, and this file alone writes it. Streamlit then reruns, as it does for Back.
+// A visitor can be quicker than the server, so every click counts from the newest address, not from the picture.
 
-const CARRIED = ["model", "layer", "text", "long", "token", "head", "rank"]; // from page to page
+const CARRIED = ["model", "layer", "text", "long", "token", "at", "head", "rank"]; // from page to page
+// When a name on the left changes, those on the right have lost their meaning, and are dropped.
+const DEPENDENTS = {
+  model: ["layer", "token", "head", "slot", "slots", "region", "frame", "other_token", "rows", "example"],
+  layer: ["head", "slot", "slots", "region", "rows"],
+  text: ["long", "token", "at", "head", "slot", "slots", "word", "other_token", "example"],
+  long: ["text", "token", "at", "head", "slot", "slots", "word", "other_token", "example"],
+  token: ["at", "other_token"],
+  at: ["token", "other_token"],
+  other: ["other_token"],
+  word: ["slot"],
+};
 
-function addressOf({ page, ...chosen }, model) {
-  const url = new URL(location.href);
-  if (page !== undefined && url.pathname !== `/${page}`) {
-    url.pathname = `/${page}`;
-    for (const name of [...url.searchParams.keys()]) if (!CARRIED.includes(name)) url.searchParams.delete(name);
-  }
-  if (chosen.afresh) url.search = "";
-  for (const [name, value] of Object.entries({ model, ...chosen, afresh: null })) {
-    if (value === null) url.searchParams.delete(name);
-    else url.searchParams.set(name, value);
-  }
-  return url.href;
+const roots = new Set(); // every part of the page; each has the `data` that it was last drawn from
+let latest = new URL(location.href); // not `location`, which Streamlit sets back for a moment when it lags by a page
+addEventListener("popstate", () => (latest = new URL(location.href)));
+
+function everywhere(selector) {
+  for (const root of roots) if (!root.isConnected) roots.delete(root);
+  return [...roots].flatMap((root) => [...root.querySelectorAll(selector)]);
 }
 
-// A click can be what ends typing. The text then has to reach the address first, or it would be lost.
-if (window.pkmTypedAt === undefined) {
-  window.pkmTypedAt = null;
-  document.addEventListener("input", (event) => {
-    if (event.target.closest('[class*="st-key-linked-"]')) window.pkmTypedAt = location.href;
-  });
-}
-
-async function typingSettled() {
-  for (let waited = 0; window.pkmTypedAt === location.href && waited < 1500; waited += 30) {
-    await new Promise((resume) => setTimeout(resume, 30));
+function addressOf({ page, afresh, ...chosen }, model) {
+  const url = new URL(latest);
+  const names = url.searchParams;
+  if (!names.has("model")) names.set("model", model);
+  for (const { data } of roots) for (const name of data.rejected ?? []) if (names.get(name) === data.address[name]) names.delete(name);
+  const leaving = page !== undefined && url.pathname !== `/${page}`;
+  if (leaving) url.pathname = `/${page}`;
+  for (const name of [...names.keys()]) if (afresh ? name !== "model" : leaving && !CARRIED.includes(name)) names.delete(name);
+  const values = Object.entries(chosen).map(([name, value]) => [name, valueOf(name, value)]);
+  for (const [name, value] of values) {
+    if (value !== null && String(value) !== names.get(name)) DEPENDENTS[name]?.forEach((dependent) => names.delete(dependent));
   }
-  window.pkmTypedAt = null;
+  for (const [name, value] of values) value === null ? names.delete(name) : names.set(name, value);
+  return url;
 }
 
-export default function ({ parentElement, data }) {
-  const root = show(parentElement, data.html, async (chosen, { replace }) => {
-    await typingSettled();
-    const [address, page] = [addressOf(chosen, data.model), location.pathname];
-    if (address === location.href) return;
-    history[replace ? "replaceState" : "pushState"]({}, "", address);
-    dispatchEvent(new PopStateEvent("popstate"));
-    if (location.pathname !== page) document.querySelector('[data-testid="stMain"]')?.scrollTo(0, 0);
-    else if (page === "/slots" && "slot" in chosen) document.querySelector(".st-key-slot-detail")?.scrollIntoView({ block: "nearest" });
-  });
+// Besides a step (picture.js), a choice may be {toggle}: add a number to the list in a box, or take it out.
+function valueOf(name, value) {
+  if (value?.toggle === undefined) return resolved(value, latest.searchParams.get(name));
+  const listed = everywhere(`[data-linked][name="${name}"]`)[0]?.value.match(/[^\s,#]+/g) ?? [];
+  const item = String(value.toggle);
+  return (listed.includes(item) ? listed.filter((other) => other !== item) : [...listed, item]).join(", ");
+}
+
+function go(chosen, data, replace = false) {
+  if (chosen.text?.length > data.link_characters) chosen = { ...chosen, text: null, long: keepText(chosen.text) };
+  const url = addressOf(chosen, data.model);
+  for (const box of everywhere("[data-linked]")) if (box.name in chosen && url.searchParams.has(box.name)) box.value = url.searchParams.get(box.name);
+  if (url.href === latest.href) return;
+  history[replace ? "replaceState" : "pushState"]({}, "", url);
+  dispatchEvent(new PopStateEvent("popstate"));
+}
+
+// Put what has been typed into the address. False if something is too long, which then stays in its box.
+function sendTyping() {
+  const boxes = everywhere("[data-linked]").filter((box) => box.typedIn);
+  const tooLong = boxes.find((box) => [...box.value].length > box.dataset.most);
+  if (tooLong) {
+    const [length, most] = [[...tooLong.value].length, Number(tooLong.dataset.most)].map((n) => n.toLocaleString("en"));
+    tell(`That text has ${length} characters, and the limit is ${most}. Shorten it.`);
+    return false;
+  }
+  boxes.forEach((box) => (box.typedIn = false));
+  if (boxes.length) go(Object.fromEntries(boxes.map((box) => [box.name, box.value])), boxes[0].closest(".pkm").data);
+  return true;
+}
+
+// The picture that was clicked may be of an earlier model, text or page. Keep what the click still means.
+function stillMeant(chosen, data, element) {
+  const now = { model: data.model, ...Object.fromEntries(latest.searchParams) };
+  const changed = (name) => now[name] !== (name === "model" ? (data.address.model ?? data.model) : data.address[name]);
+  if (chosen.afresh) return { model: data.model, ...chosen };
+  if ("text" in chosen) return changed("model") ? { ...chosen, slot: null } : chosen;
+  const lost = ["model", "layer", "text", "long"].filter(changed).flatMap((name) => DEPENDENTS[name]);
+  const onOtherPage = chosen.page === undefined && latest.pathname.replace("/tokens", "/") !== data.path;
+  const meant = Object.fromEntries(
+    Object.entries(chosen).filter(([name]) => !lost.includes(name) && (!onOtherPage || CARRIED.includes(name))),
+  );
+  // Another model cuts the text into other tokens, so there a token is named by its place among the characters.
+  if ("token" in chosen && changed("model") && !lost.includes("at") && hasText() && element) meant.at = element.dataset.at;
+  return meant;
+}
+
+const hasText = () => latest.searchParams.has("text") || latest.searchParams.has("long"); // else each model has its own
+
+function choose(root, chosen, { replace, element }) {
+  tell();
+  sendTyping();
+  const path = latest.pathname;
+  const meant = stillMeant(chosen, root.data, element);
+  const token = everywhere('.strip[data-name="token"] .chosen')[0];
+  if (meant.model && !meant.afresh && latest.searchParams.has("token") && hasText() && token) meant.at = token.dataset.at;
+  go(meant, root.data, replace);
+  if (chosen.slots?.toggle !== undefined) {
+    element.classList.toggle("chosen");
+    root.html = null;
+  }
+  if (latest.pathname !== path) {
+    document.querySelector('[data-testid="stMain"]')?.scrollTo(0, 0);
+    everywhere(".top nav:first-of-type a").find((anchor) => anchor.pathname === latest.pathname)?.focus({ preventScroll: true });
+  } else if (path === "/slots" && "slot" in chosen) {
+    everywhere(".slot-title")[0]?.scrollIntoView({ block: "nearest" });
+  }
+}
+
+async function submit(root, form, button) {
+  if (button?.ariaDisabled === "true") return;
+  tell();
+  if (!sendTyping() || !button?.dataset.request) return;
+  const { then, repeatable, ...own } = JSON.parse(button.dataset.request);
+  const request = { ...own, ...Object.fromEntries(latest.searchParams), action: own.action, model: root.data.model };
+  for (const box of form.querySelectorAll("[name]:not([type=file])")) request[box.name] = box.value;
+  const file = form.querySelector("[type=file]")?.files[0];
+  if (file?.size > mailbox.megabytes * 1e6) return tell(`${file.name} is larger than the limit of ${mailbox.megabytes} MB.`);
+  const wish = JSON.stringify([request, file?.name]);
+  if (button.busy === wish && !repeatable) return; // the very same is already under way
+  if (then) go(then, root.data);
+  const asked = latest.searchParams;
+  markBusy(button, wish);
+  try {
+    if (file) request.file = { name: file.name, content: base64(new Uint8Array(await file.arrayBuffer())) };
+    const reply = await post(request);
+    const retyped = everywhere('[name="text"]')[0]?.typedIn || ["text", "long"].some((name) => asked.get(name) !== latest.searchParams.get(name));
+    if (reply.go && !retyped) go(reply.go, root.data);
+    if (reply.message) tell(reply.message);
+    else fold(form.closest("details"));
+  } catch {
+    tell(`${file?.name} could not be read. If it has changed, choose it again.`);
+  }
+  if (button.busy === wish) markBusy(button, null);
+}
+
+function fold(panel) {
+  if (panel?.matches(":focus-within")) panel.querySelector("summary").focus();
+  panel?.removeAttribute("open");
+}
+
+function markBusy(button, wish) {
+  button.busy = wish;
+  button.classList.toggle("busy", Boolean(wish));
+}
+
+function listen(root) {
+  roots.add(root);
+  root.onsubmit = (event) => {
+    event.preventDefault();
+    submit(root, event.target, event.submitter);
+  };
+  root.oninput = (event) => (event.target.typedIn = true);
+  root.onchange = ({ target }) => target.matches("[data-at-once]") && submit(root, target.form, target.form.querySelector("button"));
+  root.onkeydown = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.querySelector("button").click();
+    if (event.key === "Escape") fold(event.target.closest("details"));
+  };
+  root.onclick = (event) => {
+    const request = event.target.dataset?.request;
+    if (event.detail > 1 && request && !JSON.parse(request).repeatable) event.preventDefault(); // a double click is one press
+    if (event.target.type === "file") event.target.value = ""; // so that choosing the same file again counts
+  };
+}
+
+const inControl = (event) => event.composedPath().some((node) => node.matches?.("label, button, summary, [role=slider]"));
+document.addEventListener("click", (event) => inControl(event) || sendTyping());
+// Arrow keys move along the main strip without a click on it first.
+document.addEventListener("keydown", (event) => {
+  const strip = everywhere('.strip[data-name="token"]')[0];
+  if (strip && !inControl(event)) moveAlong(strip.closest(".pkm"), strip, event);
+});
+
+export default function ({ parentElement, data, setStateValue }) {
+  const root = show(parentElement, data.html, (chosen, how) => choose(root, chosen, how));
+  root.data = data;
+  listen(root);
+  if (data.replies) {
+    Object.assign(mailbox, { root, megabytes: data.megabytes, send: (outbox) => setStateValue("outbox", outbox) });
+    return receive(data);
+  }
+  // An answer to an earlier address must not write over a box.
+  const [drawn, now] = [data.address, Object.fromEntries(latest.searchParams)];
+  const upToDate = Object.keys({ ...drawn, ...now }).every((name) => drawn[name] === now[name]);
+  for (const box of root.querySelectorAll("[data-linked]")) {
+    if (upToDate && !box.typedIn && box.value !== box.defaultValue) box.value = box.defaultValue;
+  }
+  root.querySelectorAll("button").forEach((button) => markBusy(button, button.busy));
   // Real addresses, so that links can be copied, opened in a new tab and reached by keyboard.
   const address = (anchor) => anchor?.setAttribute("href", addressOf(JSON.parse(anchor.dataset.choose), data.model));
   root.querySelectorAll("a[data-choose]").forEach(address);
   root.onpointerover = (event) => address(event.target.closest("a[data-choose]"));
-  // Arrow keys move along the first strip without a click on it first.
-  const strip = root.querySelector('.strip[data-name="token"]');
-  if (strip && data.keys) {
-    document.onkeydown = (event) => {
-      if (strip.isConnected && !event.target.closest("input, textarea, [role=slider]")) moveAlong(root, strip, event);
-    };
-  }
 }

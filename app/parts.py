@@ -1,6 +1,6 @@
 """Pieces of a page. Text reaches the browser through these, escaped, and never through Streamlit's Markdown."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,12 +15,15 @@ HERE = Path(__file__).parent
 _component = st.components.v2.component(
     "pkm",
     css=CSS + (HERE / "parts.css").read_text(encoding="utf-8"),
-    js=JS + (HERE / "links.js").read_text(encoding="utf-8"),
+    js=JS + "".join((HERE / name).read_text(encoding="utf-8") for name in ("mailbox.js", "links.js")),
 )
 
 
-def show(key: str, *html: str, arrow_keys: bool = False) -> None:
-    _component(key=key, data={"html": "".join(html), "model": st.session_state.get("model"), "keys": arrow_keys})
+def show(key: str, *html: str, on_outbox_change: Callable[[], None] | None = None, **more: Any) -> None:
+    """Draw one part of the page. It takes along what it was drawn for, so the browser can tell when it is behind."""
+    drawn_for = {**st.session_state["drawn_for"], "link_characters": address.LINK_CHARACTERS}
+    state: dict[str, Any] = {"on_outbox_change": on_outbox_change} if on_outbox_change else {}
+    _component(key=key, data={"html": "".join(html), **drawn_for, **more}, **state)
 
 
 def alert(message: str) -> str:
@@ -33,7 +36,7 @@ def links(*parts: str) -> str:
 
 def switch(name: str, options: dict[Any, str], current: Any, title: str = "", kind: str = "", **also: Any) -> str:
     """Links that each set `name` to one of the options."""
-    anchors = (link(label, "current" * (value == current), **{name: value}, **also) for value, label in options.items())
+    anchors = (link(label, _kind(value == current), **{name: value}, **also) for value, label in options.items())
     return f'<nav class="{kind}">{f"<small>{escape(title)}</small>" if title else ""}{"".join(anchors)}</nav>'
 
 
@@ -47,10 +50,14 @@ def tab_bar(key: str, tabs: Mapping[str, tuple[str, Content]]) -> Content:
 def film(name: str, frames: list[tuple[str, str]], current: int) -> str:
     """A row of (caption, SVG) thumbnails that each set `name` to their number."""
     anchors = (
-        f'<a class="{"current" * (number == current)}"{choice(**{name: number})}>{escape(caption)}{svg}</a>'
+        f'<a class="{_kind(number == current)}"{choice(**{name: number})}>{escape(caption)}{svg}</a>'
         for number, (caption, svg) in enumerate(frames)
     )
     return f'<div class="film">{"".join(anchors)}</div>'
+
+
+def _kind(is_current: bool) -> str:
+    return "current" if is_current else ""
 
 
 def figures(named: dict[str, str]) -> str:

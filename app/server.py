@@ -11,11 +11,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import streamlit as st
 import uvicorn
-from streamlit import net_util
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketDisconnected
 from streamlit.web import bootstrap
 
 from pkm_explore.api import Model
@@ -24,12 +26,12 @@ from pkm_explore.errors import UserError
 from .catalog import CATALOG
 
 FIRST_PORT, PORTS_TRIED = 8501, 50
-UPLOAD_MEGABYTES = 25
+MESSAGE_MEGABYTES = 64  # an upload travels in one message, a third longer in base64
 SETTINGS = {
     "browser.gatherUsageStats": False,
     "server.headless": True,
     "server.fileWatcherType": "none",  # it trips over torch
-    "server.maxUploadSize": UPLOAD_MEGABYTES,
+    "server.maxWidgetStateSize": MESSAGE_MEGABYTES,
     "runner.fastReruns": False,  # or a visitor who clicks fast would pile up threads
     "client.toolbarMode": "viewer",
     "client.showErrorDetails": "type",
@@ -62,7 +64,8 @@ def serve(models: Sequence[str | Path | Model], port: int | None, host: str, bro
         assert listener is not None
         _running = _start(listener, host)
     address = _running.address + (f"/?{urlencode({'model': names[0]})}" if models else "")
-    print(f"pkm-explore is at {address}" + " (Ctrl-C stops it)" * wait, file=sys.stderr, flush=True)
+    how_to_stop = " (Ctrl-C stops it)" if wait else ""
+    print(f"pkm-explore is at {address}{how_to_stop}", file=sys.stderr, flush=True)
     if browser:
         threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
     with suppress(KeyboardInterrupt):
@@ -81,7 +84,7 @@ def _listen(host: str, port: int | None) -> socket.socket:
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise UserError(f"Cannot listen on {host}, port {candidate}: {error.strerror}") from None
-    raise UserError(f"Port {candidate} is busy: choose another with --port")
+    raise UserError(f"Port {candidate} is busy: choose another", settings=["port"])
 
 
 def _start(listener: socket.socket, host: str) -> Running:
@@ -89,10 +92,12 @@ def _start(listener: socket.socket, host: str) -> Running:
     settings = {**SETTINGS, "server.address": host, "server.port": port}
     if ipaddress.ip_address(bound).is_loopback:  # so that no web page can reach it under a name of its own
         settings["server.allowedHosts"] = ["localhost", "127.0.0.1", "::1", host]
+    # Not documented, but the public way, `App.run`, takes over the main thread. A test sees that the settings hold.
     bootstrap.load_config_options(settings)
-    # Streamlit would ask a web service for this when it checks a request's origin.
-    net_util.get_external_ip = lambda: None  # type: ignore[assignment]
-    config = uvicorn.Config(st.App(_page), log_level="warning", ws_max_size=64 * 2**20, timeout_graceful_shutdown=1)
+    app = own_pages_only(st.App(_page))
+    config = uvicorn.Config(
+        app, log_level="warning", ws_max_size=MESSAGE_MEGABYTES * 2**20, timeout_graceful_shutdown=1
+    )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
@@ -102,6 +107,28 @@ def _start(listener: socket.socket, host: str) -> Running:
         time.sleep(0.02)
     name = socket.gethostname() if ipaddress.ip_address(bound).is_unspecified else f"[{host}]" if ":" in host else host
     return Running(f"http://{name}:{port}", server, thread)
+
+
+def own_pages_only(app: ASGIApp) -> ASGIApp:
+    """Refuse a connection from another site's page. Streamlit would too, but only after asking a web service for this
+    machine's public address. A page on localhost may connect, as it does through a tunnel or a local proxy."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            headers = Headers(scope=scope)
+            origin = urlsplit(headers.get("origin", "//localhost"))
+            named = [urlsplit(allowed).hostname for allowed in st.get_option("server.corsAllowedOrigins")]
+            if origin.netloc != headers.get("host") and origin.hostname not in (
+                "localhost",
+                "127.0.0.1",
+                *filter(None, named),
+            ):
+                await send({"type": "websocket.close", "code": 1008})
+                return
+        with suppress(WebSocketDisconnected):  # a tab that closes in mid-answer is no fault, and needs no traceback
+            await app(scope, receive, send)
+
+    return guarded
 
 
 def _page() -> None:

@@ -1,39 +1,51 @@
 """The box in which the main text is typed, and the strip of its tokens, for the pages that share them."""
 
-import streamlit as st
-
 from pkm_explore.errors import UserError
 from pkm_explore.text.reading import KINDS, read_upload
 from pkm_explore.views.picture import note
 from pkm_explore.views.token_view import page_turner, reading_strip
 
-from . import address
+from .address import MOST_CHARACTERS
+from .forms import box, button, file_chooser, form, setting
+from .mailbox import Action, Reply, Request
 from .parts import show
 from .visit import Visit
 
+UPLOAD_CONTROLS = {"field": "the Field box under Upload", "encoding": "the Encoding box under Upload"}
+
 
 def text_box(visit: Visit) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.text_area(
-            "Text",
-            height=68,
-            placeholder="Type or paste any text",
-            label_visibility="collapsed",
-            **address.linked("text", visit.text, address.set_text),
-        )
-        st.button("Trace", type="primary")  # leaving the box is what sends the text
-        with st.popover("Upload"):
-            st.text_input("The field or column that holds the text, if not “text”", key="field", on_change=_upload)
-            st.file_uploader(f"A {', '.join(KINDS)} file, gzipped or not", key="upload", on_change=_upload)
+    typing = form(
+        box("text", "Text", visit.text, 2, MOST_CHARACTERS, "Type or paste any text"),
+        button("Trace", kind="primary"),
+        kind="inline bare",
+    )
+    upload = form(
+        file_chooser(f"A {', '.join(KINDS)} file, gzipped or not"),
+        setting("field", "Field: the column or key that holds the text", "text"),
+        setting("encoding", "Encoding, such as utf-8 or cp1250", "worked out from the file"),
+        button("Read the file again", "upload"),
+        kind="popover",
+    )
+    show(
+        "text",
+        f'<div class="text-box">{typing}<details><summary class="control">Upload</summary>{upload}</details></div>',
+    )
 
 
-def _upload() -> None:
-    if file := st.session_state.get("upload"):
-        try:
-            field = st.session_state["field"] or None
-            address.set_text(read_upload(file.name, file.getvalue(), field, address.MOST_CHARACTERS))
-        except UserError as error:
-            address.complain(str(error).replace("with --field", "in the box under Upload"))
+def _upload(request: Request) -> Reply:
+    (name, content), guesses = request.file(), list[str]()
+    field, encoding = (request.text(name).strip() or None for name in ("field", "encoding"))
+    try:
+        text = read_upload(name, content, field, MOST_CHARACTERS, encoding, guesses.append)
+    except UserError as error:
+        return {"message": error.pointing_to(UPLOAD_CONTROLS)}
+    if not guesses:
+        return {"go": {"text": text}}
+    return {
+        "go": {"text": text},
+        "message": f"{' '.join(guesses)} You can name another in {UPLOAD_CONTROLS['encoding']}.",
+    }
 
 
 def strip(visit: Visit, slot: int | None = None) -> bool:
@@ -41,6 +53,9 @@ def strip(visit: Visit, slot: int | None = None) -> bool:
     if not visit.total:
         show("strip", note("Type something in the box to see which slots it reads.", "finding"))
         return False
-    drawn = reading_strip(visit.trace, visit.token, visit.total, slot)
-    show("strip", page_turner(visit.trace, visit.total), drawn.html, arrow_keys=True)
+    drawn = reading_strip(visit.trace, visit.token, visit.total, slot, visit.offset)
+    show("strip", page_turner(visit.trace, visit.token, visit.total), drawn.html)
     return True
+
+
+ACTIONS: dict[str, Action] = {"upload": _upload}

@@ -1,26 +1,27 @@
-"""One visitor's model, text and token. Nothing here is shared between visitors but the unedited model."""
+"""What one run of a page is about: the model, text and token. Visitors share nothing but the unedited model."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from threading import BoundedSemaphore
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import streamlit as st
 
 from pkm_explore.analysis.slots import Slots
-from pkm_explore.analysis.token_report import PAGE, TokenReport, report_token, telling_token
-from pkm_explore.analysis.trace import Trace, trace_tokens
+from pkm_explore.analysis.token_report import PAGE, TokenReport, ranked_reads, report_token, telling_token
+from pkm_explore.analysis.trace import Trace
 from pkm_explore.api import Model
-from pkm_explore.editing.review import TeachingReview
 from pkm_explore.models.tokenizer import Tokens
 
 from . import address
 from .examples import EXAMPLES, FALLBACK
+from .visitor import Visitor
 
 Result = TypeVar("Result")
 
-UNDO_STEPS = 20
 TURNS = BoundedSemaphore(4)
 """Held while a model runs, so that a full class queues instead of holding thirty sets of activations."""
 
@@ -38,11 +39,6 @@ def remembered(function: Callable[..., Result], *arguments: Any, keep: int = 4) 
     return caches[function](*arguments)
 
 
-class Version(NamedTuple):
-    model: Model
-    lesson: TeachingReview | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class Reading:
     """A text under one memory of one model."""
@@ -52,39 +48,48 @@ class Reading:
     tokens: Tokens
 
     def trace(self, page: int) -> Trace:
-        return trace_tokens(self.model.core, self.tokens, self.layer, page * PAGE, (page + 1) * PAGE)
+        return self.model.trace(self.tokens, self.layer, page * PAGE, (page + 1) * PAGE)
 
-    def report(self, trace: Trace, token: int, distinctive: bool) -> TokenReport:
-        return report_token(self.model.slots(self.layer), self.tokens.ids, trace, token, distinctive)
+    def ranked(self, trace: Trace, token: int, order: str) -> list[tuple[int, float]]:
+        return ranked_reads(self.model.slots(self.layer), self.tokens.ids, trace, token, order)
+
+    def report(self, trace: Trace, token: int, order: str) -> TokenReport:
+        return report_token(self.model.slots(self.layer), self.tokens.ids, trace, token, order)
 
 
 def _reading(model: Model, layer: int, text: str) -> Reading:
-    return Reading(model, layer, model.core.tokenizer.split(text))
+    return Reading(model, layer, model.tokenizer.split(text))
+
+
+def _typed_text(visitor: Visitor) -> str | None:
+    """None if the address has no text. One that is too long for a link is named there, and kept by the browser."""
+    text = st.query_params.get("text")
+    if "long" in st.query_params:
+        content = visitor.fetch(f"text:{st.query_params['long']}")
+        if content is None:
+            address.complain(
+                f"This link's text was longer than the {address.LINK_CHARACTERS:,} characters that a link carries, "
+                "and this browser does not have it. Paste it again."
+            )
+        text = (content or b"").decode(errors="replace")
+    if text is not None and len(text) > address.MOST_CHARACTERS:
+        address.complain(f"The link's text is longer than the limit of {address.MOST_CHARACTERS:,} characters.")
+        return ""
+    return text
 
 
 class Visit:
-    def __init__(self, name: str, original: Model) -> None:
+    def __init__(self, name: str, original: Model, visitor: Visitor) -> None:
         self.name, self.original = name, original
-        self.versions: list[Version] = st.session_state.setdefault("versions", {}).setdefault(name, [Version(original)])
-        """The model before any edit, and after each."""
-        self.model = self.versions[-1].model
+        self.history = visitor.history(name, original)
+        self.model = self.history.model
         self.layer = int(address.option("layer", [str(layer) for layer in original.layers]))
         self.config = original.config(self.layer)
         self.slots: Slots = self.model.slots(self.layer)
         self.examples = EXAMPLES.get(name, [])
         self._opening = self.examples[0].link if self.examples else FALLBACK
-        self.typed = address.text()
+        self.typed = _typed_text(visitor)
         self.text: str = self._opening["text"] if self.typed is None else self.typed
-        if len(self.text) > address.MOST_CHARACTERS:
-            address.complain(f"The link's text is longer than the limit of {address.MOST_CHARACTERS:,} characters.")
-            self.text = ""
-
-    def add_version(self, version: Version) -> None:
-        self.versions.append(version)
-        del self.versions[1:-UNDO_STEPS]
-
-    def undo(self) -> None:
-        del self.versions[max(len(self.versions) - 1, 1) :]
 
     @cached_property
     def reading(self) -> Reading:
@@ -97,7 +102,11 @@ class Visit:
     @cached_property
     def token(self) -> int:
         """The chosen token's position. The text must not be empty."""
-        chosen = address.number("token", self.total, self._opening.get("token") if self.typed is None else None)
+        chosen = address.number("token", self.total, None)
+        if chosen is None and (character := address.number("at", len(self.text), None)) is not None:
+            chosen = bisect_right(list(accumulate(map(len, self.reading.tokens.pieces))), character)
+        if chosen is None and self.typed is None:
+            chosen = self._opening.get("token")
         return telling_token(remembered(Reading.trace, self.reading, 0)) if chosen is None else chosen
 
     @property
@@ -105,30 +114,36 @@ class Visit:
         return self.reading.tokens.pieces[self.token]
 
     @property
-    def ids(self) -> list[int]:
-        """Up to and including the chosen token."""
-        return self.reading.tokens.ids[: self.token + 1]
+    def offset(self) -> int:
+        """How many characters come before `trace`."""
+        return sum(map(len, self.reading.tokens.pieces[: self.trace.start]))
 
     @cached_property
     def trace(self) -> Trace:
         """Of the page of the text that holds the chosen token."""
         return remembered(Reading.trace, self.reading, self.token // PAGE)
 
+    @property
+    def orders(self) -> list[str]:
+        """The ways to list a token's slots, the default first."""
+        if self.slots.index is None:
+            return ["strongest", "effect"]
+        if self.model.notice:  # in a graft, a few slots that most tokens read would top every list by weight
+            return ["distinctive", "strongest", "effect"]
+        return ["strongest", "distinctive", "effect"]
+
     @cached_property
-    def distinctive(self) -> bool:
-        """The default in a graft, where a few slots that most tokens read would top every list by weight."""
-        ranks = ["distinctive", "strongest"] if self.model.notice else ["strongest", "distinctive"]
-        return address.option("rank", ranks) == "distinctive" and self.slots.index is not None
+    def order(self) -> str:
+        return address.option("rank", self.orders)
 
     @cached_property
     def read(self) -> list[int]:
         """The slots that the chosen token reads, in the order in which they are listed."""
-        reads = self.trace.strongest(self.token - self.trace.start)
-        return [slot for slot, _ in (self.slots.distinctive_first(reads) if self.distinctive else reads)]
+        return [slot for slot, _ in remembered(Reading.ranked, self.reading, self.trace, self.token, self.order)]
 
     @cached_property
     def report(self) -> TokenReport:
-        return remembered(Reading.report, self.reading, self.trace, self.token, self.distinctive, keep=16)
+        return remembered(Reading.report, self.reading, self.trace, self.token, self.order, keep=16)
 
     @cached_property
     def slot(self) -> int | None:

@@ -38,7 +38,7 @@ WATCH = """part => {
             observer.disconnect();
             requestAnimationFrame(() => done((performance.now() - press.timeStamp) / 1000));
         });
-        observer.observe(part, {childList: true});
+        observer.observe(part, {subtree: true, childList: true, characterData: true});
     }, {once: true, capture: true}));
 }"""
 

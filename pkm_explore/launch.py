@@ -1,7 +1,7 @@
 """Start the app, from the command line or from Python."""
 
-import sys
-from importlib import import_module, util
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,8 +22,7 @@ def serve(
 
     With `wait=False`, as in a notebook, it serves in the background. A later call adds its models to the same server.
     """
-    if APP not in sys.modules and not (Path(__file__).parent / "app").is_dir():  # a checkout has it at the top level
-        spec = util.spec_from_file_location(APP, Path(__file__).parents[1] / "app" / "__init__.py")
-        assert spec is not None
-        sys.modules[APP] = util.module_from_spec(spec)
+    # A wheel carries the app inside the package. A checkout has it beside the package, so look there too.
+    if find_spec(APP) is None:
+        import_module("pkm_explore").__path__.append(str(Path(__file__).parents[1]))
     return import_module(f"{APP}.server").serve(models, port, host, browser, wait)

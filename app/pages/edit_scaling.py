@@ -1,18 +1,23 @@
 """Silence or boost slots: a preview beside the unedited model, until it is applied."""
 
+import re
+
 import streamlit as st
 
-from pkm_explore.analysis.prediction import Contrast, contrasts, generate, next_log_probabilities
+from pkm_explore.analysis.prediction import Contrast
 from pkm_explore.api import Model
+from pkm_explore.errors import UserError
 from pkm_explore.views.charts import prediction_chart
 from pkm_explore.views.picture import escape, heading, link, side_by_side
 from pkm_explore.views.slots import slot_list
 from pkm_explore.views.token_view import quoted
 
 from .. import address
+from ..forms import box, button, form
+from ..mailbox import Action, Request
 from ..parts import show, switch
 from ..text_box import strip, text_box
-from ..visit import Version, Visit, remembered
+from ..visit import Reading, Visit, remembered
 
 FACTORS = {"0": "Silence", "3": "× 3", "10": "× 10", "30": "× 30", "-3": "× −3"}
 LISTED, MOST_SLOTS, WRITTEN, PROMPT_SHOWN, SEEDS = 7, 64, 12, 60, 1000
@@ -22,70 +27,85 @@ def draw(visit: Visit) -> None:
     text_box(visit)
     if not strip(visit):
         return
-    slots, factor = _chosen_slots(visit), address.option("factor", FACTORS)
+    typed = address.short_text("slots", ", ".join(map(str, visit.read[:3] if visit.slot is None else [visit.slot])))
+    try:
+        slots = _slot_numbers(typed, visit.config.slots)
+    except UserError as error:
+        address.complain(str(error))
+        slots = ()
+    factor = address.option("factor", FACTORS)
     edited = remembered(Model.boost, visit.model, slots, float(factor), visit.layer)
-    ids = tuple(visit.ids)
     left, right = st.columns([55, 45], gap="medium")
     with left:
-        show("scaling", _slot_picker(visit, slots), switch("factor", FACTORS, factor, "Their values"))
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            st.text_input(
-                "Slots",
-                label_visibility="collapsed",
-                placeholder="Slot numbers",
-                **address.linked("slots", ", ".join(map(str, slots))),
-            )
-            st.button("Apply", type="primary", disabled=not slots, on_click=_apply, args=[visit, edited])
+        controls = form(
+            box("slots", "Slots", typed, hint="Slot numbers"),
+            button("Preview"),
+            button("Apply", "scale", "primary", factor="0", then={"slots": ""}),
+            kind="inline bare",
+        )
+        show("scaling", switch("factor", FACTORS, factor, "Their values"), controls)
+        show("picker", _slot_picker(visit, slots))
     with right:
-        chart = prediction_chart(
-            remembered(_predictions, visit.original, edited, ids), ("after", "before any edit"), 400
-        )
-        about = ("A preview" + ", on top of your edits," * bool(visit.model.edits) + " until you apply it.") * bool(
-            slots
-        )
-        show("scaled", heading(f"What comes after {quoted(visit.piece)}?", about), chart.html)
-
-    seed = address.number("seed", SEEDS, 0)
-    prompt = "".join(visit.reading.tokens.pieces[: visit.token + 1])
-    prompt = escape("…" * (len(prompt) > PROMPT_SHOWN) + prompt[-PROMPT_SHOWN:])
-    texts = [
-        heading(title) + f'<p class="written">{prompt}<b>{escape(remembered(_written, model, ids, seed))}</b></p>'
-        for title, model in (("Generated before any edit", visit.original), ("And after, with the same seed", edited))
-    ]
-    show("written", side_by_side(*texts), link(f"Seed {seed}: try another", seed=(seed + 1) % SEEDS))
+        rows = remembered(_predictions, visit.original, edited, visit.reading, visit.token)
+        chart = prediction_chart(rows, ("after", "before any edit"), 400)
+        show("scaled", heading(f"What comes after {quoted(visit.piece)}?", _status(visit, slots)), chart.html)
+    _continuations(visit, edited)
 
 
-def _chosen_slots(visit: Visit) -> tuple[int, ...]:
-    default = ",".join(map(str, visit.read[:3] if visit.slot is None else [visit.slot]))
-    words, count = address.short_text("slots", default).replace(",", " ").split(), visit.config.slots
-    good = [slot for word in words if (slot := address.checked_number("slot", word, count)) is not None]
-    if len(good) > MOST_SLOTS:
-        address.complain(f"At most {MOST_SLOTS} slots can be changed at once, not {len(good)}.")
-        return ()
-    return tuple(dict.fromkeys(good))
+def _slot_numbers(typed: str, count: int) -> tuple[int, ...]:
+    words = re.findall(r"[^\s,#]+", typed)
+    slots = tuple(dict.fromkeys(address.checked_number("slot", word, count) for word in words))
+    if len(slots) > MOST_SLOTS:
+        raise UserError(f"At most {MOST_SLOTS} slots can be changed at once, not {len(slots)}.")
+    return slots
 
 
 def _slot_picker(visit: Visit, chosen: tuple[int, ...]) -> str:
     weights = dict(visit.trace.strongest(visit.token - visit.trace.start))
     slots = dict.fromkeys([*visit.read[:LISTED], *chosen])
     found = visit.slots.labelled((slot, weights.get(slot, 0)) for slot in slots)
-
-    def toggle(slot: int) -> dict[str, str]:
-        return {"slots": ",".join(map(str, sorted(set(chosen) ^ {slot})))}
-
-    listed = slot_list("Slots to change", found, compact=True, selected=chosen, choose=toggle)
-    return heading(f"Slots that {quoted(visit.piece)} reads: click to choose") + listed.html
+    listed = slot_list(
+        "Slots to change", found, compact=True, selected=chosen, choose=lambda slot: {"slots": {"toggle": slot}}
+    )
+    return heading(f"Slots that {quoted(visit.piece)} reads: click to add or remove one") + listed.html
 
 
-def _predictions(before: Model, after: Model, ids: tuple[int, ...]) -> list[Contrast]:
-    predicted, baseline = (next_log_probabilities(model.core, list(ids)) for model in (after, before))
-    return contrasts(after.core, predicted, baseline)
+def _status(visit: Visit, slots: tuple[int, ...]) -> str:
+    if not slots:
+        return "Choose some slots to preview a change."
+    if visit.history.edits:
+        return "A preview, on top of your edits, until you apply it."
+    return "A preview until you apply it."
 
 
-def _written(model: Model, ids: tuple[int, ...], seed: int) -> str:
-    return generate(model.core, list(ids), WRITTEN, 0.7, seed)
+def _continuations(visit: Visit, edited: Model) -> None:
+    seed = address.number("seed", SEEDS, 0)
+    prompt = "".join(visit.reading.tokens.pieces[: visit.token + 1])
+    if len(prompt) > PROMPT_SHOWN:
+        prompt = f"…{prompt[-PROMPT_SHOWN:]}"
+    texts = []
+    for title, model in (("Generated before any edit", visit.original), ("And after, with the same seed", edited)):
+        written = remembered(_written, model, visit.reading, visit.token, seed)
+        texts.append(f'{heading(title)}<p class="written">{escape(prompt)}<b>{escape(written)}</b></p>')
+    show("written", side_by_side(*texts), link(f"Seed {seed}: try another", seed=(seed + 1) % SEEDS))
 
 
-def _apply(visit: Visit, edited: Model) -> None:
-    visit.add_version(Version(edited))
-    address.update(slots="")
+def _predictions(before: Model, after: Model, reading: Reading, token: int) -> list[Contrast]:
+    return after.contrast(before, reading.tokens.first(token + 1))
+
+
+def _written(model: Model, reading: Reading, token: int, seed: int) -> str:
+    return model.generate(reading.tokens.first(token + 1), WRITTEN, seed=seed)
+
+
+def _apply(request: Request) -> None:
+    model, factor = request.history.model, request.text("factor")
+    slots = _slot_numbers(request.text("slots"), model.config(request.layer).slots)
+    if not slots:
+        raise UserError("Choose some slots first: click them in the list, or type their numbers.")
+    if factor not in FACTORS:
+        raise UserError("Choose first what to do to the slots' values.")
+    request.history.add(model.boost(slots, float(factor), request.layer))
+
+
+ACTIONS: dict[str, Action] = {"scale": _apply}

@@ -1,9 +1,7 @@
 """Teach a fact, and see which rows it rewrote and what else changed."""
 
-import streamlit as st
-
-from pkm_explore.editing.review import Answers, TeachingReview, review_teaching
-from pkm_explore.editing.teaching import MOST_KEPT, ROWS_PER_TOKEN
+from pkm_explore.editing.review import Answers, TeachingReview
+from pkm_explore.editing.teaching import MOST_KEPT
 from pkm_explore.errors import UserError
 from pkm_explore.views.charts import prediction_chart
 from pkm_explore.views.picture import escape, heading, note, side_by_side
@@ -11,8 +9,11 @@ from pkm_explore.views.slots import slot_list
 from pkm_explore.views.token_view import quoted
 
 from .. import address
+from ..examples import FALLBACK
+from ..forms import box, button, form
+from ..mailbox import Action, Reply, Request
 from ..parts import alert, show, table
-from ..visit import TURNS, Version, Visit
+from ..visit import TURNS, Visit
 
 FIELDS = {
     "prompt": "He flew to the French capital,",
@@ -24,71 +25,76 @@ MOST_CHARACTERS = 500
 
 
 def draw(visit: Visit) -> None:
-    for name, default in st.session_state.get("last_lesson", FIELDS).items():
-        address.follow(f"lesson-{name}", address.short_text(name, default)[:MOST_CHARACTERS])
-    with st.form("lesson", border=False):
-        left, right = st.columns(2)
-        left.text_input("Prompt", key="lesson-prompt", max_chars=MOST_CHARACTERS)
-        right.text_input("Its new answer", key="lesson-answer", max_chars=MOST_CHARACTERS)
-        left.text_area("Prompts that must keep their answers, one a line", key="lesson-keep", max_chars=MOST_CHARACTERS)
-        right.text_area("Prompts only to check for side effects", key="lesson-check", max_chars=MOST_CHARACTERS)
-        asked = st.form_submit_button("Teach", type="primary")
-    if asked:
-        with st.spinner("Teaching…"):
-            taught = _teach(visit)
-        if taught:
-            st.rerun()
-    about = f"Gradient steps rewrite at most {ROWS_PER_TOKEN} value rows for each token of the answer. No key changes."
-    about += " tiny knows few facts to begin with, so distilgpt2 makes the better test." * (visit.name == "tiny")
-    lesson = visit.versions[-1].lesson
-    show("lesson-result", note(about) if lesson is None else _result(lesson))
+    review = visit.history.versions[-1].review
+    defaults = visit.history.last_taught or FIELDS
+
+    def field(name: str, label: str, lines: int = 1) -> str:
+        return box(name, label, address.short_text(name, defaults[name]), lines, MOST_CHARACTERS)
+
+    show(
+        "fact",
+        form(
+            side_by_side(field("prompt", "Prompt"), field("answer", "Its new answer")),
+            side_by_side(
+                field("keep", "Prompts that must keep their answers, one a line", 3),
+                field("check", "Prompts only to check for side effects", 3),
+            ),
+            button("Teach", "teach", "primary"),
+        ),
+    )
+    about = "Teaching rewrites the values of a few slots that the prompt reads. No key changes."
+    if visit.name == "tiny":
+        about += " tiny knows few facts to begin with, so distilgpt2 makes the better test."
+    show("taught", note(about) if review is None else _result(review))
 
 
-def _teach(visit: Visit) -> bool:
-    typed = {name: st.session_state[f"lesson-{name}"] for name in FIELDS}
+def _teach(request: Request) -> Reply:
+    typed = {name: request.text(name) for name in FIELDS}
+    if any(len(text) > MOST_CHARACTERS for text in typed.values()):
+        raise UserError(f"Each box takes at most {MOST_CHARACTERS} characters.")
     keep, check = ([line.strip() for line in typed[name].splitlines() if line.strip()] for name in ("keep", "check"))
-    prompt, answer = typed["prompt"].strip(), typed["answer"].strip()
-    answer = " " * answer[:1].isalnum() + answer  # a word's token includes the space before it
-    try:
-        if len(check) > MOST_KEPT:
-            raise UserError(f"At most {MOST_KEPT} prompts can be checked, not {len(check)}")
-        with TURNS:
-            model = visit.model.teach(prompt, answer, keep, visit.layer)
-            lesson = review_teaching(visit.slots, model.core, prompt, answer, keep, check, visit.text)
-    except UserError as error:
-        address.complain(str(error))
-        return False
-    visit.add_version(Version(model, lesson))
-    st.session_state["last_lesson"] = typed
-    address.update(**typed)
-    return True
+    if len(check) > MOST_KEPT:
+        raise UserError(f"At most {MOST_KEPT} prompts can be checked, not {len(check)}.")
+    prompt, answer = typed["prompt"].strip(), typed["answer"].rstrip()
+    if answer[:1].isalnum():  # a word's token includes the space before it
+        answer = f" {answer}"
+    before, layer = request.history.model, request.layer
+    with TURNS:
+        taught = before.teach(prompt, answer, keep, layer=layer)
+        if taught is before:
+            return {"message": f"“{prompt}” already goes on “{answer.strip()}”, so nothing was changed."}
+        ordinary = request.text("text") or FALLBACK["text"]
+        review = taught.review_teaching(before, prompt, answer, keep, check, ordinary, layer)
+    request.history.add(taught, review)
+    request.history.last_taught = typed
+    return {}
 
 
-def _result(lesson: TeachingReview) -> str:
-    if lesson.learned:
-        verdict = note(f"✓ “{lesson.prompt}” now goes on “{lesson.continuation.strip()}”.", "finding")
+def _result(review: TeachingReview) -> str:
+    if review.learned:
+        verdict = note(f"✓ “{review.prompt}” now goes on “{review.continuation.strip()}”.", "finding")
     else:
-        verdict = alert(f"It did not learn the whole answer, and now goes on “{lesson.continuation.strip()}”.")
+        verdict = alert(f"It did not learn the whole answer, and now goes on “{review.continuation.strip()}”.")
     rows = slot_list(
         "Rows rewritten",
-        lesson.rows,
+        review.rows,
         "{:.1f}×".format,
         compact=True,
         choose=lambda slot: {"page": "slots", "slot": slot},
     )
-    before, after = lesson.ordinary_losses
-    ordinary = f"Loss on {lesson.ordinary_tokens:,} tokens of ordinary text: {before:.4f} before, {after:.4f} after."
-    effects = [_row(answers, "keep") for answers in lesson.kept] + [
-        _row(answers, "check") for answers in lesson.checked
+    before, after = review.ordinary_losses
+    ordinary = f"Loss on {review.ordinary_tokens:,} tokens of ordinary text: {before:.4f} before, {after:.4f} after."
+    effects = [_row(answers, "keep") for answers in review.kept] + [
+        _row(answers, "check") for answers in review.checked
     ]
     return verdict + side_by_side(
         heading("The next token")
-        + prediction_chart(lesson.predictions, ("after", "before"), 400).html
+        + prediction_chart(review.predictions, ("after", "before"), 400).html
         + heading("Side effects")
         + (table(["Prompt", "", "Before", "After", ""], effects) if effects else "")
         + note(ordinary, ""),
         heading(
-            f"The {len(lesson.rows)} rows rewritten", "Their old labels, and the size of each change against the row's."
+            f"The {len(review.rows)} rows rewritten", "Their old labels, and the size of each change against the row's."
         )
         + rows.html,
     )
@@ -103,3 +109,6 @@ def _row(answers: Answers, role: str) -> list[str]:
         escape(quoted(answers.after)),
         verdict,
     ]
+
+
+ACTIONS: dict[str, Action] = {"teach": _teach}

@@ -1,10 +1,9 @@
 """Lookup: how one head finds its slots for one token."""
 
-from pkm_explore.analysis.trace import lookup_steps
 from pkm_explore.memory import LookupSteps
 from pkm_explore.views.lookup import lookup_pictures, operations_chart
-from pkm_explore.views.picture import escape, heading, link, note, side_by_side
-from pkm_explore.views.token_view import quoted
+from pkm_explore.views.picture import escape, heading, note, side_by_side, turn
+from pkm_explore.views.token_view import LISTED, quoted
 
 from .. import address
 from ..parts import alert, film, links, show, switch
@@ -13,7 +12,7 @@ from ..visit import Reading, Visit, remembered
 
 
 def _steps(reading: Reading, token: int, head: int) -> LookupSteps:
-    return lookup_steps(reading.model.core, reading.tokens.ids[: token + 1], reading.layer, head)
+    return reading.model.lookup(reading.tokens, token, head, reading.layer)
 
 
 def sentence(visit: Visit) -> str:
@@ -26,24 +25,33 @@ def draw(visit: Visit) -> None:
         text_box(visit)
     if not strip(visit):
         return
-    strongest_head = int(visit.trace.weights[visit.token - visit.trace.start, :, 0].argmax())
-    head = address.number("head", config.heads, strongest_head)
+    place = visit.token - visit.trace.start
+    weights_on_first = (visit.trace.weights[place] * (visit.trace.slots[place] == visit.read[0])).sum(1)
+    head = address.number("head", config.heads, int(weights_on_first.argmax()))
     steps = remembered(_steps, visit.reading, visit.token, head)
     pictures = lookup_pictures(steps, visit.slots.labels(steps.slots.tolist()))
     number = address.number("step", len(pictures), 0)
     step = pictures[number]
-    turns = [("‹ Back", number - 1), ("Next ›", number + 1)]
+    turns = links(
+        *(turn(label, "step", number, by, len(pictures) - 1) for label, by in (("‹ Back", -1), ("Next ›", 1)))
+    )
     show(
         "lookup",
         film("step", [(f"{n + 1}. {step.name}", step.picture.svg) for n, step in enumerate(pictures)], number),
         side_by_side(
-            f"<p><b>{number + 1}. {step.name}.</b> {escape(step.explanation)}</p>{step.picture.html}",
-            links(*(link(label, "button", step=to) for label, to in turns if 0 <= to < len(pictures)))
-            + switch("head", {n: str(n) for n in range(config.heads)}, head, f"{quoted(visit.piece)}, head")
+            f'<div class="step">{turns}<p><b>{number + 1}. {step.name}.</b> {escape(step.explanation)}</p></div>'
+            + step.picture.html,
+            switch("head", {n: str(n) for n in range(config.heads)}, head, f"{quoted(visit.piece)}, head")
+            + note(_listed_slots(visit, steps))
             + _cost(steps, config.slots),
             widths="minmax(0, 1fr) 340px",
         ),
     )
+
+
+def _listed_slots(visit: Visit, steps: LookupSteps) -> str:
+    found = [str(slot) for slot in visit.read[:LISTED] if slot in steps.slots]
+    return f"Of the slots listed on Tokens, this head found {', '.join(found) or 'none'}."
 
 
 def _cost(steps: LookupSteps, slots: int) -> str:

@@ -4,8 +4,8 @@ import re
 
 import streamlit as st
 
-from pkm_explore.analysis.evaluation import Usage
 from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.analysis.snapshots import Snapshots
 from pkm_explore.api import Model
 from pkm_explore.views.grids import usage_grid
@@ -27,7 +27,8 @@ def draw(visit: Visit) -> None:
     if snapshots := remembered(Model.snapshots, visit.original, visit.layer, keep=1):
         show("time-lapse", _time_lapse(snapshots))
     if card := visit.model.card:
-        show("card", "<br><h3>Model card</h3>")
+        about = "Written when the model was made. Its figures come from the texts that it names, not from those above."
+        show("card", "<br><h3>Model card</h3>", note(about))
         # A card may come from anyone. Without its images the page loads nothing from another host.
         st.markdown(re.sub(r"^# .*\n|!+(?=\[)", "", card).replace("\n#", "\n###"), width=900)
 
@@ -38,12 +39,15 @@ def _usage(visit: Visit, index: SlotIndex) -> str:
     weights = index.slot_weights if head is None else index.head_weights[:, head]
     usage = Usage.of(weights)
     named = {
-        "of the slots were read" + f" by head {head}" * (head is not None): f"{usage.usage:.1%}",
+        "of the slots were read" if head is None else f"of the slots were read by head {head}": f"{usage.usage:.1%}",
         "dead slots" if head is None else "slots it never read": f"{usage.dead:,}",
         "KL from even use, in nats": f"{usage.kl:.2f}",
-        "tokens behind these figures": f"{index.tokens:,}",
+        "tokens in the indexed text": f"{index.tokens:,}",
     }
-    about = "KL is 0 if every slot gets the same weight. A longer text finds fewer dead slots."
+    about = (
+        "These figures are for the indexed text. A longer text reaches more slots, so the figures further down, which "
+        "come from other texts, differ. KL is 0 if every slot gets the same weight."
+    )
     lines = "A busy or idle sub-key shows as a whole row or column, in one head's own grid."
     return side_by_side(
         switch("head", {None: "all"} | {n: str(n) for n in range(heads)}, head, "Head") + usage_grid(weights).html,
@@ -70,11 +74,18 @@ def _time_lapse(snapshots: Snapshots) -> str:
         )
         for tokens, weights in zip(seen, snapshots.slot_weights, strict=True)
     ]
-    about = f"Snapshots by tokens trained on, each measured on the same {snapshots.tokens_measured:,} held-out tokens."
+    about = (
+        f"Snapshots by tokens trained on. Each is measured on the same {snapshots.tokens_measured:,} held-out tokens, "
+        "which are not the indexed text above."
+    )
+    play = (
+        f'<button class="control play" data-frames="{count}" data-current="{frame}">'
+        "<span>▶ Play</span><span>❚❚ Pause</span></button>"
+    )
     return "".join(
         [
             "<br><h3>Time-lapse of training</h3>",
-            links(f'<button class="play" data-frames="{count}">▶ Play</button>', f"<small>{about}</small>"),
+            links(play, f"<small>{about}</small>"),
             film("frame", thumbnails, frame),
             side_by_side(
                 usage_grid(snapshots.slot_weights[frame], f"Weight of each slot after {seen[frame]} tokens").html,

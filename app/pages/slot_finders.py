@@ -1,23 +1,29 @@
 """The ways in to a slot: the map, search, the table, and two sets of texts."""
 
-import streamlit as st
+import re
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from pkm_explore.analysis.comparison import contrast
+from pkm_explore.analysis.slots import Found
 from pkm_explore.api import Model
+from pkm_explore.errors import UserError
 from pkm_explore.views.charts import percent
-from pkm_explore.views.picture import escape, heading, link, note
+from pkm_explore.views.picture import escape, heading, link, note, turn
 from pkm_explore.views.slot_map import slot_map
 from pkm_explore.views.slots import slot_list
 from pkm_explore.views.token_view import quoted
 
 from .. import address
+from ..forms import box, button, form
 from ..parts import links, show, table
 from ..visit import Visit, remembered
 
 NO_INDEX = "This needs a slot index: build one with pkm-explore index, or with model.index(texts)."
-TABLE_ROWS, FOUND, MOST_TEXTS = 18, 8, 20
+TABLE_ROWS, FOUND, MOST_TEXTS = 18, 5, 20
+SLOT_NUMBER = re.compile(r"\s*#\s*(\d+)\s*")
 SETS = {
     "first": "The team scored a late goal.\nShe won the match in three sets.\nThe league season begins in August.",
     "second": "The cell divides in two.\nThe acid reacts with the metal.\nThe planet orbits a distant star.",
@@ -39,35 +45,72 @@ def _map(visit: Visit, slot: int) -> None:
     show("map", f'<p class="note">{about}{zoom}</p>', slot_map(visit.slots, marked, slot, region).html)
 
 
+def _word(visit: Visit) -> str:
+    return address.short_text("word", visit.piece.strip() if visit.total else "river")
+
+
 def _search(visit: Visit, slot: int) -> None:
-    word = address.short_text("word", visit.piece.strip() if visit.total else "river")
-    st.text_input("A word, or a slot as #1234", max_chars=100, **address.linked("word", word, _look_up))
-    ids = visit.slots.word_tokens(word)
-    if not ids or _slot_number(word):
-        show("search", note("Type a word to find the slots that fire on it or promote it."))
+    typed = _word(visit)
+    field = box("word", "A word, or a slot's number as #1234", typed, most=100)
+    show("word", form(field, button("Search"), kind="inline"))
+    word = _bare(typed)
+    if not word or SLOT_NUMBER.fullmatch(typed):
+        show("search", note("Type a word to find the slots that it reads, and those that promote it."))
         return
-    name = quoted(visit.model.core.tokenizer.vocabulary[ids[0]])
-    in_pieces = visit.model.core.tokenizer.vocabulary[ids[0]].strip().lower() != word.strip().lower()
-    firing = slot_list("Slots that fire on it", visit.slots.firing_on(ids, FOUND), percent, most=1, compact=True)
-    promoting = slot_list(
-        "Slots that promote it", visit.slots.promoting(ids[0], FOUND), "{:+.1f}×".format, compact=True
-    )
-    show(
-        "search",
-        note(f"This model spells “{word}” in pieces, so these are for the last, {name}.") * in_pieces,
-        heading(f"Fire on {name}", "The slots it reads most, with its share of each one's weight."),
-        note(NO_INDEX) if visit.slots.index is None else firing.html,
-        heading(f"Promote {name}", "With the push on its logit, against a typical slot's."),
-        promoting.html,
-    )
+    parts = []
+    for title, about, found, figure in remembered(_found_for, visit.model, visit.layer, word):
+        if found:
+            parts += [heading(title, about), slot_list(title, found, figure, compact=True, selected=[slot]).html]
+    show("search", *parts)
 
 
-def _look_up(word: str) -> None:
-    address.update(word=word, slot=_slot_number(word) or st.query_params.get("slot"))
+def _bare(typed: str) -> str:
+    """The word without the punctuation around it, unless punctuation is all there is."""
+    return re.sub(r"^[\s.,;:!?\"'“”‘’()]+|[\s.,;:!?\"'“”‘’()]+$", "", typed) or typed.strip()
 
 
-def _slot_number(word: str) -> str | None:
-    return word[1:].strip() if word[:1] == "#" and word[1:].strip().isdigit() else None
+def _found_for(model: Model, layer: int, word: str) -> list[tuple[str, str, list[Found], Callable[[float], str]]]:
+    """For each list its title, its explanation, its slots, and how to write their scores."""
+    slots, spelled = model.slots(layer), model.tokenizer.split(f" {word}")
+    reading = "With the word at the end of three short sentences. The figure is the mean weight."
+    promoting = "With the push on its logit, against a typical slot's."
+    # Some tokenizers make a token of the space alone, and to promote that says nothing of the word.
+    first = next((token for token, piece in zip(*spelled, strict=True) if piece.strip()), None)
+    if len(spelled.ids) > 1:
+        reading += f" It is spelled in {len(spelled.ids)} tokens, and these are the reads of the last."
+        promoting = f"That is, the token with which “{word}” begins. {promoting}"
+    lists = [
+        (f"Read by “{word}”", reading, slots.read_by(word, FOUND), "{:.2f}".format),
+        (
+            f"Fire on “{word}” in the indexed text",
+            "With the word's share of each slot's weight.",
+            slots.firing_on(slots.word_tokens(word), FOUND),
+            percent,
+        ),
+    ]
+    if first is not None:
+        title = f"Promote {quoted(model.tokenizer.vocabulary[first])}"
+        lists.append((title, promoting, slots.promoting(first, FOUND), "{:+.1f}×".format))
+    return lists
+
+
+def searched_slot(visit: Visit) -> int | None:
+    """The slot that the search box names, or else the best for its word. None if nothing has been searched for."""
+    typed = address.short_text("word", "")
+    if number := SLOT_NUMBER.fullmatch(typed):
+        try:
+            return address.checked_number("slot", number[1], visit.config.slots)
+        except UserError as error:
+            address.complain(str(error), "word")
+            return None
+    if not (word := _bare(typed)):
+        return None
+    _, _, read, _ = remembered(_found_for, visit.model, visit.layer, word)[0]
+    return read[0].slot
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.2f}×"
 
 
 def _table(visit: Visit, slot: int) -> None:
@@ -75,7 +118,7 @@ def _table(visit: Visit, slot: int) -> None:
         show("table", note(NO_INDEX))
         return
     columns = {
-        "usage": (index.slot_weights / index.slot_weights.mean(), "{:.2g}×".format),
+        "usage": (index.slot_weights / index.slot_weights.mean(), _times),
         "reads": (index.reads, "{:,}".format),
         "peak": (index.weights[:, 0].float(), "{:.2f}".format),
         "purity": (index.fire_shares[:, 0].float(), "{:.0%}".format),
@@ -86,18 +129,19 @@ def _table(visit: Visit, slot: int) -> None:
     slots = keys[sort].argsort(descending=falling, stable=True)[first : first + TABLE_ROWS].tolist()
 
     def header(name: str) -> str:
-        arrow, order = (" ↓" if falling else " ↑") * (name == sort), "up" if name == sort and falling else "down"
-        return link(name + arrow, sort=name, order=order, rows=None)
+        if name != sort:
+            return link(name, sort=name, order="down", rows=None)
+        return link(f"{name} ↓", order="up", rows=None) if falling else link(f"{name} ↑", order="down", rows=None)
 
     rows = [
         [link(str(n), slot=n), escape(str(label)), *(write(values[n].item()) for values, write in columns.values())]
         for n, label in zip(slots, visit.slots.labels(slots), strict=True)
     ]
-    turns = [("‹ Previous", max(first - TABLE_ROWS, 0)), ("Next ›", first + TABLE_ROWS)]
+    turns = [("‹ Previous", -TABLE_ROWS), ("Next ›", TABLE_ROWS)]
     show(
         "table",
+        links(*(turn(label, "rows", first, by, visit.config.slots - 1) for label, by in turns)),
         table([header("slot"), "fires on → promotes", *map(header, columns)], rows, "ranking"),
-        links(*(link(label, rows=to) for label, to in turns if to != first and to < visit.config.slots)),
         note(
             "Usage: its weight against an even share. Peak: its strongest read. Purity: the share from its top token."
         ),
@@ -110,13 +154,10 @@ def _contrast(model: Model, layer: int, *sets: tuple[str, ...]) -> Tensor:
 
 
 def _sets(visit: Visit, slot: int) -> None:
-    sets = []
-    for (name, default), column in zip(SETS.items(), st.columns(2), strict=True):
-        text = address.short_text(name, default)
-        column.text_area(
-            f"The {name} set, a text a line", max_chars=address.LINK_CHARACTERS, **address.linked(name, text)
-        )
-        sets.append(tuple(line for line in text.splitlines() if line.strip()))
+    typed = {name: address.short_text(name, default) for name, default in SETS.items()}
+    boxes = [box(name, f"The {name} set, a text a line", text, 3) for name, text in typed.items()]
+    show("set-boxes", form(*boxes, button("Compare")))
+    sets = [tuple(line for line in text.splitlines() if line.strip()) for text in typed.values()]
     if not all(1 <= len(texts) <= MOST_TEXTS for texts in sets):
         show("sets", note(f"Give each set 1 to {MOST_TEXTS} texts.", "finding"))
         return

@@ -10,7 +10,7 @@ from pkm_explore.views.slots import context_list, slot_list, why_no_contexts
 
 from ..parts import links, show, tab_bar
 from ..visit import Visit
-from .slot_finders import FINDERS
+from .slot_finders import FINDERS, searched_slot
 
 
 def sentence(visit: Visit) -> str:
@@ -18,7 +18,9 @@ def sentence(visit: Visit) -> str:
 
 
 def draw(visit: Visit) -> None:
-    slot = visit.slot if visit.slot is not None else visit.read[0] if visit.total else 0
+    slot = searched_slot(visit) if visit.slot is None else visit.slot
+    if slot is None:
+        slot = visit.read[0] if visit.total else 0
     report = visit.slots.report(slot)
     left, right = st.columns([46, 54], gap="medium")
     with left:
@@ -29,7 +31,7 @@ def draw(visit: Visit) -> None:
 
 
 def _detail(visit: Visit, report: SlotReport) -> str:
-    title = f"<h3>Slot {report.slot}: {escape(str(report.label))}</h3>"
+    title = f'<h3 class="slot-title">Slot {report.slot}: {escape(str(report.label))}</h3>'
     onward = links(
         link("Light it up in my text", page="", slot=report.slot),
         link("Silence or boost it", page="edit", slots=report.slot),
@@ -41,16 +43,21 @@ def _detail(visit: Visit, report: SlotReport) -> str:
         f"Read {report.reads:,} times in {report.indexed_tokens:,} indexed tokens. Its weight is "
         f"{report.share * visit.config.slots:.2f} × the average slot's. Its label is made by rule."
     )
+    if not report.strongest:
+        return title + note(usage) + onward + note(why_no_contexts(report), "finding")
     credit = f'<details class="note"><summary>Source of the text</summary>{escape(visit.slots.index.source)}</details>'
     parts = [
         title,
         note(usage),
         onward,
         heading("Strongest contexts"),
-        context_list(report.strongest, "Strongest contexts").html,
+        context_list(report.strongest, "Strongest contexts", report.slot).html,
     ]
     if report.weaker:
-        parts += [heading("A random sample of its other reads"), context_list(report.weaker, "Weaker contexts").html]
+        parts += [
+            heading("A random sample of its other reads"),
+            context_list(report.weaker, "Weaker contexts", report.slot).html,
+        ]
     return "".join([*parts, credit])
 
 

@@ -1,15 +1,13 @@
 """The tabs under the first screen of Tokens. Only the open one is computed."""
 
 from collections.abc import Callable
-from functools import partial
 
 import streamlit as st
 
 from pkm_explore.analysis.comparison import likeness, overlap
-from pkm_explore.analysis.interventions import SlotEffect, slot_effects
-from pkm_explore.analysis.prediction import memory_help, next_log_probabilities
+from pkm_explore.analysis.interventions import SlotEffect
 from pkm_explore.analysis.token_report import PAGE
-from pkm_explore.analysis.trace import Trace, trace_tokens
+from pkm_explore.analysis.trace import Trace
 from pkm_explore.views.charts import effect_chart
 from pkm_explore.views.grids import busiest_slots, token_slot_heatmap
 from pkm_explore.views.picture import heading, note, side_by_side
@@ -18,17 +16,19 @@ from pkm_explore.views.token_view import quoted
 from pkm_explore.views.tokens import token_strip
 
 from .. import address
+from ..forms import box, button, form
 from ..parts import show
 from ..visit import TURNS, Reading, Visit, remembered
 
-HEATMAP_TOKENS, EFFECT_SLOTS, DOWNLOAD_TOKENS = 40, 6, 8_192
+HEATMAP_TOKENS, EFFECT_SLOTS, DOWNLOAD_TOKENS = 32, 6, 8_192
 
 
 def _heads(visit: Visit) -> None:
     report, columns = visit.report, []
+    chosen = [] if visit.slot is None else [visit.slot]
     for head, (slots, weights) in enumerate(zip(report.slots.tolist(), report.weights.tolist(), strict=True)):
         found = visit.slots.labelled(zip(slots, weights, strict=True))
-        listed = slot_list(f"Head {head}", found, most=float(report.weights.max()), compact=True)
+        listed = slot_list(f"Head {head}", found, most=float(report.weights.max()), compact=True, selected=chosen)
         columns.append(heading(f"Head {head}") + listed.html)
     about = (
         f"The memory is searched by {visit.config.heads} heads. Each finds its own {visit.config.k} slots for "
@@ -38,13 +38,22 @@ def _heads(visit: Visit) -> None:
 
 
 def _gains(reading: Reading, start: int) -> list[float]:
-    return memory_help(reading.model.core, reading.layer, reading.tokens.ids, start, start + PAGE).tolist()
+    return reading.model.memory_help(reading.tokens, reading.layer, start, start + PAGE).tolist()
 
 
 def _help(visit: Visit) -> None:
     trace, gains = visit.trace, remembered(_gains, visit.reading, visit.trace.start)
     legend = "nats gained on the token that follows: blue where the memory helped, orange where it hurt"
-    drawn = token_strip(trace.tokens, gains, legend, chosen=visit.token, start=trace.start, total=visit.total, most=3)
+    drawn = token_strip(
+        trace.tokens,
+        gains,
+        legend,
+        chosen=visit.token,
+        start=trace.start,
+        total=visit.total,
+        most=3,
+        offset=visit.offset,
+    )
     about = (
         "How much likelier the true next token is with the memory than with its output replaced by its mean. "
         f"At {quoted(visit.piece)}: {gains[visit.token - trace.start]:+.2f} nats; +0.69 would be twice as likely."
@@ -53,16 +62,20 @@ def _help(visit: Visit) -> None:
 
 
 def _heatmap(visit: Visit) -> None:
-    part = visit.trace.part_around(visit.token, HEATMAP_TOKENS)
+    # The columns come in fixed blocks, so that a click does not slide them away under the pointer.
+    block = (visit.token - visit.trace.start) // HEATMAP_TOKENS * HEATMAP_TOKENS
+    part = visit.trace.part_around(visit.trace.start + block + HEATMAP_TOKENS // 2, HEATMAP_TOKENS)
     slots = busiest_slots(part)
     about = f"The {len(slots)} slots that these {len(part.tokens)} tokens read most. Click a cell to choose it."
-    show("heatmap", note(about), token_slot_heatmap(part, slots, visit.slots.labels(slots)).html)
+    show(
+        "heatmap", note(about), token_slot_heatmap(part, slots, visit.slots.labels(slots), visit.token, visit.slot).html
+    )
 
 
 def _measured(reading: Reading, token: int, slots: tuple[int, ...]) -> tuple[int, list[SlotEffect]]:
-    core, ids = reading.model.core, reading.tokens.ids
-    target = ids[token + 1] if token + 1 < len(ids) else int(next_log_probabilities(core, ids).argmax())
-    return target, slot_effects(core, reading.layer, ids[: token + 1], target, list(slots))
+    model, ids, so_far = reading.model, reading.tokens.ids, reading.tokens.first(token + 1)
+    target = ids[token + 1] if token + 1 < len(ids) else int(model.log_probabilities(so_far).argmax())
+    return target, model.slot_effects(so_far, target, slots, reading.layer)
 
 
 def _effects(visit: Visit) -> None:
@@ -71,21 +84,20 @@ def _effects(visit: Visit) -> None:
     kind = "true" if visit.token + 1 < visit.total else "likeliest"
     about = (
         f"Each of the top slots is removed in turn from what {quoted(visit.piece)} reads. A bar shows how much "
-        f"log-probability the {kind} next token, {quoted(visit.model.core.tokenizer.vocabulary[target])}, owes to it. "
+        f"log-probability the {kind} next token, {quoted(visit.model.tokenizer.vocabulary[target])}, owes to it. "
         "The controls show how far chance alone can move it, so trust only a bar that stands out from all of them."
     )
     show("effects", note(about), effect_chart(effects, visit.slots.labels(slots)).html)
 
 
 def _traced(reading: Reading, text: str) -> Trace:
-    core = reading.model.core
-    return trace_tokens(core, core.tokenizer.split(text), reading.layer, 0, PAGE)
+    return reading.model.trace(text, reading.layer, 0, PAGE)
 
 
 def _compare(visit: Visit) -> None:
     text = address.short_text("other", f"The word {visit.piece.strip()} is in this sentence too.")
-    tied = address.linked("other", text, lambda new: address.update(other=new, other_token=None))
-    st.text_input(f"A second text (its first {PAGE} tokens are shown)", max_chars=address.LINK_CHARACTERS, **tied)
+    label = f"A second text (its first {PAGE} tokens are shown)"
+    show("other", form(box("other", label, text), button("Compare"), kind="inline"))
     first, place, second = visit.trace, visit.token - visit.trace.start, remembered(_traced, visit.reading, text)
     if not second.tokens:
         show("compare", note("Type a second text to compare with."))
@@ -103,7 +115,15 @@ def _compare(visit: Visit) -> None:
     show(
         "compare",
         side_by_side(
-            token_strip(first.tokens, back, legend, chosen=visit.token, start=first.start, total=visit.total).html,
+            token_strip(
+                first.tokens,
+                back,
+                legend,
+                chosen=visit.token,
+                start=first.start,
+                total=visit.total,
+                offset=visit.offset,
+            ).html,
             token_strip(second.tokens, alike.tolist(), legend, chosen=other, name="other_token").html,
         ),
         note(
@@ -121,17 +141,17 @@ def _download(visit: Visit) -> None:
     reading, start = visit.reading, visit.token // DOWNLOAD_TOKENS * DOWNLOAD_TOKENS
     stop = min(start + DOWNLOAD_TOKENS, visit.total)
 
-    def written(form: Callable[[Trace], str]) -> str:
+    def traced() -> Trace:
         with TURNS:
-            return form(trace_tokens(reading.model.core, reading.tokens, reading.layer, start, stop))
+            return reading.model.trace(reading.tokens, reading.layer, start, stop)
 
     about = "Every token's slots and weights, head by head."
     if stop - start < visit.total:
         about += f" The file holds tokens {start:,} to {stop - 1:,}; for a whole long text, run pkm-explore trace."
     show("download", note(about))
     with st.container(horizontal=True):
-        for name, form in (("csv", Trace.to_csv), ("json", Trace.to_json)):
-            st.download_button(f"Download {name.upper()}", partial(written, form), f"trace.{name}", on_click="ignore")
+        st.download_button("Download CSV", lambda: traced().to_csv_bytes(), "trace.csv", on_click="ignore")
+        st.download_button("Download JSON", lambda: traced().to_json(), "trace.json", on_click="ignore")
 
 
 TABS = {

@@ -1,15 +1,19 @@
 """Tokens: type a text, click a token, see what it read."""
 
+import streamlit as st
+
 from pkm_explore.models.folder import SHIPPED, base_of
-from pkm_explore.views.picture import link
+from pkm_explore.views.picture import heading, link
+from pkm_explore.views.slots import slot_preview
 from pkm_explore.views.token_view import token_panel
 
-from ..parts import links, show, tab_bar
+from ..parts import links, show, switch, tab_bar
 from ..text_box import strip, text_box
 from ..visit import Visit
 from .token_tabs import TABS
 
 DISTILGPT2_MEGABYTES = 356
+ORDERS = {"strongest": "weight", "distinctive": "distinctiveness", "effect": "effect"}
 
 
 def sentence(visit: Visit) -> str:
@@ -26,25 +30,28 @@ def draw(visit: Visit) -> None:
         show("examples", links("<small>Examples</small>", *questions))
     if not strip(visit, visit.slot):
         return
-    slot = visit.read[0] if visit.slot is None else visit.slot
-    other = "strongest" if visit.distinctive else "distinctive"
-    reorder = (
-        link("show strongest" if visit.distinctive else "show distinctive", rank=other) if visit.slots.index else ""
-    )
+    preview = None if visit.slot is None else visit.slots.report(visit.slot)
+    slot = visit.report.found[0].slot if preview is None else preview.slot
+    orders = {order: ORDERS[order] for order in visit.orders}
     show(
         "panel",
-        token_panel(visit.report, None if visit.slot is None else visit.slots.report(slot), reorder),
+        token_panel(visit.report, preview, switch("rank", orders, visit.order, "List by", "small")),
         links(
-            link("How were these found?", "button", page="lookup", token=visit.token),
-            link(f"Silence slot {slot}", "button", page="edit", token=visit.token, slots=slot),
+            link("How were these found?", "button", page="lookup", head=None),
+            link(f"Silence slot {slot}", "button", page="edit", slots=slot),
             _invitation() if visit.name == "tiny" else "",
         ),
     )
-    tab_bar("tabs", TABS)(visit)
+    tab = tab_bar("tabs", TABS)
+    with st.container():
+        tab(visit)
+        if preview is not None:  # the panel may be far above, so this stays at the foot of the window
+            title = heading(f"Slot {slot}: {preview.label}")
+            show("chosen-slot", f'<div class="floating">{title}{slot_preview(preview)}</div>')
 
 
 def _invitation() -> str:
     base = base_of(SHIPPED["distilgpt2"])
     cost = f" (a download of {DISTILGPT2_MEGABYTES} MB, once)" if base and not base.folder() else ""
-    onward = link(f"switch to distilgpt2{cost}", model="distilgpt2", token=None, slot=None, example=None)
+    onward = link(f"switch to distilgpt2{cost}", model="distilgpt2")
     return f"<span>A model this small mostly spells. For slots with more meaning, {onward}.</span>"

@@ -1,5 +1,6 @@
 """Everything about one slot, and ways to find slots."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,9 +14,11 @@ from pkm_explore.analysis.index import Context, SlotIndex
 from pkm_explore.analysis.labels import Label, label_slots, token_list
 from pkm_explore.analysis.prediction import top_tokens
 from pkm_explore.analysis.promotion import output_directions, pushes, typical_pushes
+from pkm_explore.analysis.trace import trace_tokens
 from pkm_explore.models.language_model import LanguageModel
 
 SHOWN_TOKENS = 10
+OPENINGS = ("They talked about the", "Then she said", "It was")
 
 
 class Found(NamedTuple):
@@ -145,11 +148,22 @@ class Slots:
         return describe(row, grid[row]), describe(column, grid[:, column])
 
     def word_tokens(self, word: str) -> list[int]:
-        """The token that a word is after a space and without one. Failing that, with a capital, or its last piece."""
-        spellings = self.model.tokenizer.encode([" " + word.strip(), word.strip()]) if word.strip() else [[]]
-        capitalised = self.model.tokenizer.encode([" " + word.strip().capitalize()])[0] if word.strip() else []
-        whole = list(dict.fromkeys(ids[0] for ids in spellings if len(ids) == 1))
-        return whole or (capitalised if len(capitalised) == 1 else spellings[0][-1:])
+        """The single tokens that spell a word: after a space, without one, or with a capital. There may be none."""
+        word = word.strip()
+        spellings = self.model.tokenizer.encode([f" {word}", word, f" {word.capitalize()}"]) if word else []
+        return list(dict.fromkeys(ids[0] for ids in spellings if len(ids) == 1))
+
+    def read_by(self, word: str, count: int = 20) -> list[Found]:
+        """The slots that a word's last token reads, scored by their mean weight after a few neutral openings.
+
+        The model is run, so this also answers for a word that the index lacks, or that is spelled in several tokens.
+        """
+        weights: Counter[int] = Counter()
+        for opening in OPENINGS:
+            tokens = self.model.tokenizer.split(f"{opening} {word.strip()}")
+            weights.update(dict(trace_tokens(self.model, tokens, self.layer).strongest(-1)))
+        reads = [(slot, total / len(OPENINGS)) for slot, total in weights.most_common()]
+        return self.labelled(self.distinctive_first(reads)[:count])
 
     def firing_on(self, ids: list[int], count: int = 20) -> list[Found]:
         """Scored by the share of each slot's weight that came from these tokens, and ranked by the weight itself."""

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
+from pkm_explore.analysis.interventions import slot_effects
 from pkm_explore.analysis.prediction import (
     Contrast,
     contrasts,
@@ -13,17 +15,21 @@ from pkm_explore.analysis.prediction import (
 )
 from pkm_explore.analysis.slots import Found, Slots
 from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.windows import last_window
+from pkm_explore.memory.probe import Call, probing
+from pkm_explore.models.language_model import LanguageModel
 
 PAGE = 256  # tokens of a long text that are traced and shown at a time
+MEASURED = 8  # slots whose effect is measured exactly, at two passes of the model each
 
 
 @dataclass(frozen=True, eq=False)
 class TokenReport:
     token: str
     found: list[Found]
-    """Every slot that it read, scored by its weight summed over the heads, strongest first."""
-    distinctive: bool
-    """Whether `found` is instead in the order of `Slots.distinctive_first`."""
+    """The slots that it read, best first. The score is the weight summed over the heads, or else the effect."""
+    order: str
+    """One of "strongest", "distinctive" (as in `Slots.distinctive_first`) and "effect" (as in `by_effect`)."""
     slots: Tensor
     """(head, k)"""
     weights: Tensor
@@ -32,19 +38,50 @@ class TokenReport:
     """For the next token, against the same model with this memory's output replaced by its mean."""
 
 
-def report_token(slots: Slots, ids: list[int], trace: Trace, token: int, distinctive: bool = False) -> TokenReport:
+def report_token(slots: Slots, ids: list[int], trace: Trace, token: int, order: str = "strongest") -> TokenReport:
     """`ids` is the whole text, and `trace` a part of it that holds `token`."""
     model, place = with_mean_outputs(slots.model, [trace.ids]), token - trace.start
-    reads = trace.strongest(place)
-    found = slots.labelled(slots.distinctive_first(reads) if distinctive else reads)
+    found = slots.labelled(ranked_reads(slots, ids, trace, token, order))
     predicted = next_log_probabilities(model, ids[: token + 1])
     with without_memory(model, slots.layer):
         baseline = next_log_probabilities(model, ids[: token + 1])
     sub_keys = model.memories[slots.layer].config.sub_keys
     rows = contrasts(model, predicted, baseline)
-    return TokenReport(
-        trace.tokens[place], found, distinctive, trace.slots[place], trace.weights[place], sub_keys, rows
-    )
+    return TokenReport(trace.tokens[place], found, order, trace.slots[place], trace.weights[place], sub_keys, rows)
+
+
+def ranked_reads(slots: Slots, ids: list[int], trace: Trace, token: int, order: str) -> list[tuple[int, float]]:
+    """A token's (slot, score), as `TokenReport.found` lists them."""
+    reads = trace.strongest(token - trace.start)
+    if order == "effect":
+        return by_effect(slots.model, slots.layer, ids[: token + 1], [slot for slot, _ in reads])
+    return slots.distinctive_first(reads) if order == "distinctive" else reads
+
+
+def by_effect(model: LanguageModel, layer: int, ids: list[int], slots: list[int]) -> list[tuple[int, float]]:
+    """Of the slots that the last token reads, those to which the likeliest next token owes most, as (slot, nats).
+
+    To take each of a hundred slots away in turn would be slow. One gradient estimates every slot's effect, and only
+    the most promising are then measured.
+    """
+    memory, rows = model.memories[layer], torch.tensor(slots, device=model.device)
+    values = model.values(layer, rows).detach()
+    extra = torch.zeros(len(slots), device=model.device, requires_grad=True)  # how much more of each slot is read
+
+    def read_more(call: Call) -> Tensor | None:
+        if call.layer is not memory:
+            return None
+        bag_slots, bag_weights = memory.bags(call.slots[-1:], call.weights[-1:])
+        weights = (bag_weights[:, None] * (bag_slots[:, None] == rows[:, None])).sum(-1)  # (bag, slot)
+        more = memory.gated(call.input[-1:], (weights * extra).to(values) @ values)
+        return torch.cat([call.output[:-1], call.output[-1:] + more])
+
+    with torch.enable_grad(), probing(read_more):
+        best, target = model.logits(model.hidden(last_window(model, ids)[None])[0, -1]).log_softmax(-1).max(0)
+        (estimates,) = torch.autograd.grad(best, extra)
+    promising = rows[estimates.argsort(descending=True)[:MEASURED]].tolist()
+    effects = slot_effects(model, layer, ids, int(target), promising)
+    return sorted(((row.slot, row.effect) for row in effects), key=lambda pair: -pair[1])
 
 
 def telling_token(trace: Trace) -> int:

@@ -23,6 +23,8 @@ def explore(model: Model, text: str, layer: int | None = None) -> "TokenWidget":
     if not (total := len(tokens.ids)):
         raise UserError("The text is empty")
 
+    order = "distinctive" if model.notice else "strongest"
+
     def page_at(token: int) -> Trace:
         if not 0 <= token < total:
             raise UserError(f"There is no token {token}: the text has {total}")
@@ -33,8 +35,8 @@ def explore(model: Model, text: str, layer: int | None = None) -> "TokenWidget":
         parts = [
             note(model.notice) if model.notice else "",
             reading_strip(trace, token, total, slot).html,
-            page_turner(trace, total),
-            token_panel(report_token(slots, tokens.ids, trace, token, bool(model.notice)), preview),
+            page_turner(trace, token, total),
+            token_panel(report_token(slots, tokens.ids, trace, token, order), preview),
         ]
         return "".join(parts)
 

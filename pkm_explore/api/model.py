@@ -19,6 +19,7 @@ from pkm_explore.analysis.trace import Trace, lookup_steps, trace_tokens
 from pkm_explore.analysis.windows import batched, memory_calls, windows_of
 from pkm_explore.api import saving
 from pkm_explore.editing import teaching
+from pkm_explore.editing.review import TeachingReview, review_teaching
 from pkm_explore.errors import UserError
 from pkm_explore.memory import LookupSteps, MemoryConfig, ProductKeyMemory
 from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes
@@ -68,6 +69,11 @@ class Model:
         if self.folder is None or not (self.folder / CARD).exists():
             return None
         return (self.folder / CARD).read_text(encoding="utf-8", errors="replace")
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells this model's stored weights from another's. Edits do not change it."""
+        return self.core.fingerprint()
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -240,6 +246,19 @@ class Model:
         The index's passages quote its text, so they go into a file beside the folder unless `quote_text` is set.
         """
         saving.save(self.core, self.indexes, self.folder, folder, quote_text)
+
+    def review_teaching(
+        self,
+        before: "Model",
+        prompt: str,
+        answer: str,
+        keep: Sequence[str] = (),
+        check: Sequence[str] = (),
+        text: str = "",
+        layer: int | None = None,
+    ) -> TeachingReview:
+        """What teaching `before` this fact changed. `text` serves as ordinary prose if the index has none."""
+        return review_teaching(before.slots(layer), self.core, prompt, answer, keep, check, text)
 
     def edits_as_bytes(self) -> bytes:
         """What `save_edits` writes."""

@@ -18,6 +18,7 @@ from pkm_explore.views.picture import Picture, choice, escape
 BLUE, ORANGE, GREEN, PINK, RED, GREY = "#2b8acb", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#8c8c8c"
 INK = "currentColor"
 FONT = "Source Sans, Source Sans Pro, Helvetica, Arial, sans-serif"
+NARROW = 420  # a wider picture scrolls sideways on a phone, where shrinking would make its text too small
 
 
 class Canvas:
@@ -75,9 +76,10 @@ class Canvas:
 
     def picture(self, flowing: str | None = None) -> Picture:
         width, height = round(self.width), round(self.height)
+        size = "wide" if width > NARROW else "narrow"
         svg = (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
-            f'font-family="{FONT}" fill="{INK}" role="img" '
+            f'font-family="{FONT}" fill="{INK}" class="{size}" role="img" '
             f'aria-label="{escape(printable(self.title))}">{"".join(self.parts)}</svg>'
         )
         return Picture(self.title, svg, flowing)

@@ -1,9 +1,9 @@
 """The n × n grid of slots, and other heatmaps."""
 
-import torch
 from torch import Tensor
 
 from pkm_explore.analysis.labels import Label, shown
+from pkm_explore.analysis.slot_usage import weight_by_slot
 from pkm_explore.analysis.trace import Trace
 from pkm_explore.views.canvas import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, Canvas, clipped
 from pkm_explore.views.picture import Picture
@@ -61,12 +61,15 @@ def usage_grid(
 
 def busiest_slots(trace: Trace, count: int = 24) -> list[int]:
     """The slots that a text reads most, in the order of the tokens at which they peak."""
-    totals = torch.zeros(int(trace.slots.max()) + 1).index_add(0, trace.slots.flatten(), trace.weights.flatten())
+    totals = weight_by_slot(trace.slots, trace.weights, 0)
     slots = totals.topk(min(count, int((totals > 0).sum()))).indices.tolist()
     return sorted(slots, key=lambda slot: int(trace.weight_on(slot).argmax()))
 
 
-def token_slot_heatmap(trace: Trace, slots: list[int], labels: list[Label]) -> Picture:
+def token_slot_heatmap(
+    trace: Trace, slots: list[int], labels: list[Label], chosen_token: int | None = None, chosen_slot: int | None = None
+) -> Picture:
+    """The chosen token's column and the chosen slot's row are outlined."""
     left, top, cell = 330, 76, 20
     canvas = Canvas("Tokens by slots", left + cell * len(trace.tokens) + 60, top + cell * len(slots) + 26)
     for column, token in enumerate(trace.tokens):
@@ -83,6 +86,11 @@ def token_slot_heatmap(trace: Trace, slots: list[int], labels: list[Label]) -> P
                 tip = f"{shown(trace.tokens[column])} reads slot {slot} with weight {weight:.2f}"
                 with canvas.item(tip, token=trace.start + column, slot=slot):
                     canvas.rect(left + column * cell, y, cell - 1, cell - 1, BLUE, fill_opacity=min(weight, 1) ** 0.5)
+    outline = {"stroke": ORANGE, "stroke_width": 2, "class_": "outline"}
+    if chosen_token is not None:
+        canvas.rect(left + cell * (chosen_token - trace.start), top, cell - 1, cell * len(slots), "none", **outline)
+    if chosen_slot in slots:
+        canvas.rect(1, top + cell * slots.index(chosen_slot), left + cell * len(trace.tokens), cell, "none", **outline)
     canvas.caption(left - 8, canvas.height - 10, "weight 0", "end")
     for step in range(10):
         canvas.rect(left + 6 * step, canvas.height - 16, 6, 12, BLUE, fill_opacity=((step + 0.5) / 10) ** 0.5)

@@ -152,7 +152,7 @@ def _pairs(canvas: Canvas, steps: LookupSteps, winners: bool = False) -> None:
                 canvas.rect(x, y, across - 1, down - 1, BLUE, fill_opacity=strength)
                 if legible:
                     named = slot is not None and down > 30
-                    canvas.text(x + across / 2, y + down / 2 - 7 * named, f"{sums[r][c]:.2f}", "middle", size)
+                    canvas.text(x + across / 2, y + down / 2 - (7 if named else 0), f"{sums[r][c]:.2f}", "middle", size)
                     if named:
                         canvas.text(x + across / 2, y + down / 2 + 7, f"slot {slot}", "middle", 13, font_weight=700)
     if side > 3:
@@ -188,17 +188,14 @@ def _weighted_sum(canvas: Canvas, steps: LookupSteps) -> None:
             )
 
     most = 2 * values.square().mean().sqrt().item()
-    canvas.caption(
-        left,
-        10,
-        f"the first {len(output)} of " * (len(output) < len(steps.output))
-        + f"each value's {len(steps.output)} numbers",
-    )
+    whole = f"each value's {len(steps.output)} numbers"
+    canvas.caption(left, 10, f"the first {len(output)} of {whole}" if len(output) < len(steps.output) else whole)
     canvas.legend(WIDTH - 170, 10, {"positive": BLUE, "negative": RED})
     for row, (value, slot, weight) in enumerate(
         zip(values, steps.slots.tolist(), steps.weights.tolist(), strict=False)
     ):
-        canvas.text(left - 8, 24 + (row + 0.5) * pitch, f"{'+ ' * (row > 0)}{weight:.2f} × slot {slot}", "end")
+        plus = "+ " if row else ""
+        canvas.text(left - 8, 24 + (row + 0.5) * pitch, f"{plus}{weight:.2f} × slot {slot}", "end")
         draw(value, 24 + row * pitch, pitch - 2, most)
     y = 32 + len(values) * pitch
     canvas.line(0, y - 5, WIDTH, y - 5, INK)

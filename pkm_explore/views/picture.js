@@ -1,4 +1,4 @@
-// What makes pictures clickable. `choose(chosen, {replace})` belongs to the host: the app, or a notebook widget.
+// What makes pictures clickable. `choose(chosen, {replace, element})` belongs to the host: the app, or a notebook widget.
 
 function show(host, html, choose) {
   let root = host.querySelector(".pkm");
@@ -11,18 +11,52 @@ function show(host, html, choose) {
   }
   root.choose = choose;
   if (root.html !== html) {
+    root.html = html;
+    const drawn = Object.assign(document.createElement("template"), { innerHTML: html });
     const focused = root.getRootNode().activeElement;
-    const strip = root.contains(focused) && focused.matches(".strip") ? focused.dataset.name : null;
-    const scrolled = Object.fromEntries([...root.querySelectorAll(".strip")].map((s) => [s.dataset.name, s.scrollTop]));
-    root.innerHTML = root.html = html;
-    root.querySelectorAll(".strip").forEach((drawn) => reveal(drawn, scrolled[drawn.dataset.name]));
-    if (strip) root.querySelector(`.strip[data-name="${strip}"]`)?.focus({ preventScroll: true });
+    const hadFocus = root.contains(focused);
+    patch(root, drawn.content);
+    root.querySelectorAll(".strip").forEach(reveal);
+    if (hadFocus && !focused.isConnected) {
+      root.tabIndex = -1; // so that Tab goes on from here, and not from the top of the page
+      root.focus({ preventScroll: true });
+    }
   }
   return root;
 }
 
-// A long strip scrolls. Keep its place, and its chosen token in view.
-function reveal(strip, top = 0) {
+// Give `old` the children of `fresh`, keeping the elements that are there. Replacing them would lose the focus, what
+// is being typed, and a click whose button is still down.
+function patch(old, fresh) {
+  const wanted = [...fresh.childNodes];
+  wanted.forEach((node, place) => {
+    const present = old.childNodes[place];
+    if (!present) return old.append(node);
+    if (present.nodeName !== node.nodeName || node.nodeName === "TEMPLATE") return present.replaceWith(node);
+    if (node.nodeType !== Node.ELEMENT_NODE) {
+      if (present.data !== node.data) present.data = node.data;
+      return;
+    }
+    for (const name of present.getAttributeNames()) {
+      if (!node.hasAttribute(name) && name !== "href" && name !== "open") present.removeAttribute(name);
+    }
+    for (const { name, value } of node.attributes) if (present.getAttribute(name) !== value) present.setAttribute(name, value);
+    patch(present, node);
+  });
+  while (old.childNodes.length > wanted.length) old.lastChild.remove();
+}
+
+// A choice may be a step, {from, by, last}. It counts from the `current` value, which can be newer than the picture.
+function resolved(value, current) {
+  if (value?.by === undefined) return value;
+  const from = /^\d+$/.test(current) && current <= value.last ? Number(current) : value.from;
+  const to = from - (from % Math.abs(value.by)) + value.by;
+  return to < 0 || to > value.last ? from : to;
+}
+
+// A long strip scrolls. Keep its chosen token in view.
+function reveal(strip) {
+  let top = strip.scrollTop;
   const token = strip.querySelector(".chosen");
   if (token) top = Math.min(Math.max(top, token.offsetTop + token.offsetHeight + 4 - strip.clientHeight), token.offsetTop - 4);
   strip.scrollTop = top;
@@ -37,9 +71,9 @@ function click(root, event) {
   const slot = chooser ? null : slotAt(event);
   if (!chooser && !slot) return;
   event.preventDefault();
-  clearInterval(root.playing);
+  pause(root);
   if (chooser?.matches(".token")) mark(chooser.parentElement, chooser);
-  root.choose(chooser ? JSON.parse(chooser.dataset.choose) : { page: "slots", slot: slot.number }, {});
+  root.choose(chooser ? JSON.parse(chooser.dataset.choose) : { page: "slots", slot: slot.number }, { element: chooser });
 }
 
 function key(root, event) {
@@ -51,18 +85,15 @@ function moveAlong(root, strip, event) {
   const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   if (!step || event.altKey || event.ctrlKey || event.metaKey) return false;
   event.preventDefault();
-  // Keys can come faster than answers, so count from the last position asked for, if that was a moment ago.
-  const recent = root.asked?.name === strip.dataset.name && event.timeStamp - root.asked.time < 1500;
-  const from = recent ? root.asked.position : Number(strip.querySelector(".chosen")?.dataset.position ?? 0);
-  const position = Math.min(Math.max(from + step, 0), strip.dataset.total - 1);
-  mark(strip, strip.querySelector(`[data-position="${position}"]`));
-  root.asked = { name: strip.dataset.name, position, time: event.timeStamp };
-  root.choose({ [strip.dataset.name]: position }, { replace: true });
+  const from = Number(strip.querySelector(".chosen")?.dataset.position ?? 0);
+  const element = strip.querySelector(`[data-position="${from + step}"]`);
+  if (element) mark(strip, element);
+  root.choose({ [strip.dataset.name]: { from, by: step, last: strip.dataset.total - 1 } }, { replace: true, element });
   return true;
 }
 
 function mark(strip, token) {
-  strip.closest(".pkm").asked = null;
+  strip.closest(".pkm").html = null; // the picture is no longer as it was drawn
   strip.querySelector(".chosen")?.classList.remove("chosen");
   token?.classList.add("chosen");
 }
@@ -79,7 +110,7 @@ function slotAt(event) {
   const svg = event.target.closest("svg");
   const data = svg?.parentElement.querySelector(".points");
   if (!data) return null;
-  data.points ??= JSON.parse(data.textContent);
+  if (data.parsed !== data.textContent) [data.parsed, data.points] = [data.textContent, JSON.parse(data.textContent)];
   const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
   let [best, least] = [null, 12];
   for (const [x, y, number, label] of data.points) {
@@ -105,20 +136,32 @@ function save(figure) {
   const svg = (figure.querySelector("template")?.content ?? figure).querySelector("svg");
   const file = new Blob([new XMLSerializer().serializeToString(svg)], { type: "image/svg+xml" });
   const name = figure.dataset.name.toLowerCase().replace(/\W+/g, "-");
+  saveFile(`${name}.svg`, file);
+}
+
+function saveFile(name, file) {
   const href = URL.createObjectURL(file);
-  Object.assign(document.createElement("a"), { href, download: `${name}.svg` }).click();
+  Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 10000);
 }
 
+// Play goes on from the frame that is shown, or starts again if that is the last.
 function play(root) {
-  clearInterval(root.playing);
-  const frames = Number(root.querySelector(".play").dataset.frames);
-  let frame = 0;
+  if (root.matches(".playing")) return pause(root);
+  const { frames, current } = root.querySelector(".play").dataset;
+  let frame = (Number(current) + 1) % frames;
   root.scrollIntoView({ block: "nearest", behavior: "smooth" });
   const next = () => {
-    if (frame >= frames || !root.isConnected || !root.querySelector(".play")) return clearInterval(root.playing);
+    if (!root.isConnected || !root.querySelector(".play")) return pause(root);
     root.choose({ frame: frame++ }, { replace: true });
+    if (frame >= frames) pause(root);
   };
+  root.classList.add("playing");
   root.playing = setInterval(next, 800);
   next();
+}
+
+function pause(root) {
+  clearInterval(root.playing);
+  root.classList.remove("playing");
 }

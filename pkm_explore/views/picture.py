@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pkm_explore.errors import UserError
+
 CSS = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 JS = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True, repr=False)
 class Picture:
-    """A notebook shows it as the value of a cell, and `save` writes it as SVG."""
+    """A notebook shows it as the value of a cell, and `save` writes it to a file."""
 
     title: str
     svg: str
@@ -28,7 +30,22 @@ class Picture:
         return f'<figure data-name="{escape(self.title)}">{body}{self.attached}{save}</figure>'
 
     def save(self, path: str | Path) -> None:
-        Path(path).write_text(self.svg, encoding="utf-8")
+        """The name's ending chooses the format: .svg, .pdf or .png. A PNG has three pixels to each of the screen's."""
+        import vl_convert
+
+        path = Path(path)
+        match path.suffix.lower():
+            case ".svg":
+                content = self.svg.encode()
+            case ".pdf":
+                content = vl_convert.svg_to_pdf(self.svg)
+            case ".png":
+                content = vl_convert.svg_to_png(self.svg, scale=3)
+            case _:
+                raise UserError(f"A picture cannot be saved as {path.name}: end the name in .svg, .pdf or .png")
+        if not path.parent.is_dir():
+            raise UserError(f"There is no folder {path.parent}")
+        path.write_bytes(content)
 
     def __repr__(self) -> str:
         return f"<Picture: {self.title}>"
@@ -49,6 +66,16 @@ def choice(**chosen: Any) -> str:
 
 def link(label: str, kind: str = "", **chosen: Any) -> str:
     return f'<a class="{kind}"{choice(**chosen)}>{escape(label)}</a>'
+
+
+def turn(label: str, name: str, current: int, by: int, last: int) -> str:
+    """A link to the next or previous multiple of `by`. At an end it is greyed out, so that its neighbours stay put.
+
+    The browser does the sum, so that two quick clicks make two steps, even before the first is drawn.
+    """
+    at_end = not 0 <= current // abs(by) * abs(by) + by <= last
+    step = choice(**{name: {"from": current, "by": by, "last": last}})
+    return f'<a class="button" aria-disabled="{json.dumps(at_end)}"{step}>{escape(label)}</a>'
 
 
 def note(text: str, kind: str = "note") -> str:

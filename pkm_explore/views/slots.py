@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from pkm_explore.analysis.index import AFTER, Context
+from pkm_explore.analysis.index import AFTER, NO_PASSAGES, Context
 from pkm_explore.analysis.slots import Found, SlotReport
 from pkm_explore.views.canvas import BLUE, RED, Canvas, clipped, printable, svg_text
 from pkm_explore.views.charts import Bar, bar_chart
@@ -28,8 +28,9 @@ def slot_list(
         is_open = preview is not None and preview.slot == slot
         lines = [("fires on", label.fires_on), ("promotes", label.promotes)]
         words = "".join(f"<span><small>{verb}</small> <bdi>{escape(text)}</bdi></span>" for verb, text in lines if text)
+        kinds = "slot chosen" if is_open or slot in selected else "slot"
         rows.append(
-            f'<a class="slot{" chosen" * (is_open or slot in selected)}" title="{escape(str(label))}"'
+            f'<a class="{kinds}" title="{escape(str(label))}"'
             f"{choice(slot=None) if is_open else choice(**choose(slot))}><b>{slot}</b>"
             f'<span class="label">{escape(str(label)) if compact else words}</span>'
             f'<span class="bar"><i style="width:{min(abs(score) / most, 1):.0%}"></i></span>'
@@ -38,12 +39,13 @@ def slot_list(
         if preview is not None and is_open:
             rows.append(slot_preview(preview))
     bars = [Bar(f"{slot}: {label}", [score]) for slot, label, score in found]
-    flowing = f'<div class="slots{" compact" * compact}">{"".join(rows) or note("None.")}</div>'
+    flowing = f'<div class="{"slots compact" if compact else "slots"}">{"".join(rows) or note("None.")}</div>'
     return Picture(title, bar_chart(title, bars, {title: BLUE}, figure, 760).svg, flowing)
 
 
 def slot_preview(report: SlotReport) -> str:
-    body = context_list(report.strongest[:3]).flowing if report.strongest else note(why_no_contexts(report))
+    contexts = context_list(report.strongest[:3], slot=report.slot)
+    body = contexts.flowing if report.strongest else note(why_no_contexts(report))
     opening = link(f"Everything about slot {report.slot} →", "onward", page="slots", slot=report.slot)
     return f'<div class="preview">{body}<p class="links">{opening}{link("Close", slot=None)}</p></div>'
 
@@ -51,21 +53,37 @@ def slot_preview(report: SlotReport) -> str:
 def why_no_contexts(report: SlotReport) -> str:
     if not report.indexed_tokens:
         return "This model has no slot index, so nothing is known of what its slots fire on."
+    if report.reads:
+        return NO_PASSAGES
     return f"This slot never fired in the {report.indexed_tokens:,} indexed tokens."
 
 
-def context_list(contexts: list[Context], title: str = "Contexts") -> Picture:
-    """Aligned on the token that read the slot."""
+def context_list(contexts: list[Context], title: str = "Contexts", slot: int | None = None) -> Picture:
+    """Aligned on the token that read the slot. If the `slot` is named, the app links each context to Tokens."""
     canvas, rows = Canvas(title, 760, 24 * len(contexts) + 4), []
-    for number, (before, token, after, weight) in enumerate(contexts):
-        before, token, after = printable(before), printable(token), printable(after) + "…" * (len(after) == AFTER)
-        rows.append(
-            f'<div class="context"><small>{weight:.2f}</small><span class="before"><bdi>{escape(before)}</bdi></span>'
-            f'<span class="after"><mark>{escape(token)}</mark>{escape(after)}</span></div>'
-        )
+    for number, context in enumerate(contexts):
+        rows.append(_context_row(context, slot))
+        before, token, after = map(printable, (context.before, context.token, context.after))
+        if len(context.after) == AFTER:
+            after += "…"
         y = 14 + 24 * number
-        canvas.caption(2, y, f"{weight:.2f}")
+        canvas.caption(2, y, f"{context.weight:.2f}")
         canvas.text(500, y, clipped(before[::-1], 450)[::-1], "end")
         marked = f'<tspan fill="{RED}" font-weight="700">{svg_text(token)}</tspan>{svg_text(clipped(after, 180))}'
         canvas.add("text", marked, x=500, y=y + 4.76, font_size=14)
     return canvas.picture("".join(rows))
+
+
+def _context_row(context: Context, slot: int | None) -> str:
+    """Selecting and copying the row gives the passage exactly, so that it fires the slot again when it is pasted."""
+    passage = context.before, context.token, context.after
+    before, token, after = (escape(part).replace("\n", '<i class="break">\n</i>') for part in passage)
+    opening = ""
+    if slot is not None:
+        last_character = max(len(context.before + context.token) - 1, 0)
+        opening = link("open", "onward", page="", text="".join(passage), at=last_character, slot=slot)
+    kinds = "after cut" if len(context.after) == AFTER else "after"
+    return (
+        f'<div class="context"><small>{context.weight:.2f}</small><span class="before"><bdi>{before}</bdi></span>'
+        f'<span class="{kinds}"><mark>{token}</mark>{after}</span>{opening}</div>'
+    )

@@ -11,7 +11,9 @@ WIDGET_JS = """
 export default {
   render({ model, el }) {
     const choose = (chosen) => {
-      for (const name of ["token", "slot"]) if (name in chosen) model.set(name, chosen[name]);
+      for (const name of ["token", "slot"]) {
+        if (name in chosen) model.set(name, resolved(chosen[name], model.get(name)));
+      }
       model.save_changes();
     };
     const draw = () => show(el, model.get("html"), choose).classList.add("notebook", "mathjax_ignore");

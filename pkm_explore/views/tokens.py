@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from pkm_explore.analysis.labels import shown
 from pkm_explore.views.canvas import BLUE, INK, ORANGE, Canvas, printable, text_width
@@ -22,34 +23,35 @@ def token_strip(
     most: float = 1.0,
     colour: str = BLUE,
     name: str | None = "token",
+    offset: int = 0,
 ) -> Picture:
     """Colour is full at ±`most`, and orange below zero.
 
-    `tokens` may be a part, from `start`, of a text of `total`. A click chooses a position under `name`, if given.
+    `tokens` may be a part, from `start`, of a text of `total`, with `offset` characters before it.
+    A click chooses a position under `name`, if given.
     """
     values = [0 if math.isnan(value) else value for value in values]
     fills = [_fill(value / most, colour) for value in values]
     signed = min(values, default=0) < 0
+    offsets = list(accumulate(map(len, tokens), initial=offset))
     spans = []
     for place in _drawing_order(tokens):
         token, position = tokens[place], start + place
-        kinds = ["token"] + ["chosen"] * (position == chosen) + ["continuation"] * (not token)
-        kinds += (
-            ["spaced"] * token.isascii() * (place + 1 == len(tokens) or not _joined("a", tokens[place + 1][:1] or "a"))
-        )
-        kinds += ["thin"] * all(unicodedata.category(mark) in ("Mn", "Cf") for mark in token or " ")
+        kinds = _kinds(token, "".join(tokens[place + 1 : place + 2]), position == chosen)
         text = escape(token).replace("\n", '<i class="break"></i>\n')
         tip = f"token {position}: {shown(token) if token else 'more bytes of a character'} ({values[place]:.2f})"
         spans.append(
-            f'<span class="{" ".join(kinds)}" style="background:{fills[place]}" data-position="{position}" '
-            f'title="{escape(tip)}"{choice(**{name: position}) if name else ""}>{text}</span>'
+            f'<span class="{kinds}" style="background:{fills[place]}" data-position="{position}" '
+            f'data-at="{max(offsets[place + 1] - 1, 0)}" title="{escape(tip)}"'
+            f"{choice(**{name: position}) if name else ''}>{text}</span>"
         )
-    legend += "; a dot is one more token of the same character" * ("" in tokens)
+    if "" in tokens:
+        legend += "; a dot is one more token of the same character"
     ends = (f"−{most:g}" if signed else "0", f"+{most:g}" if signed else f"{most:g}")
-    ramp = [_fill(step / 4, colour) for step in range(-4 * signed, 5)]
-    keys = f'tabindex="0" aria-label="Tokens" data-name="{name}" data-total="{total or len(tokens)}"'
+    ramp = [_fill(step / 4, colour) for step in range(-4 if signed else 0, 5)]
+    keys = f'tabindex="0" data-name="{name}" data-total="{total or len(tokens)}"'
     flowing = (
-        f'<div class="strip" dir="auto" role="group" {keys if name else ""}>{"".join(spans)}</div>'
+        f'<div class="strip" dir="auto" role="group" aria-label="Tokens" {keys if name else ""}>{"".join(spans)}</div>'
         f'<p class="legend">{ends[0]}<span style="background:linear-gradient(90deg,{",".join(ramp)})"></span>'
         f"{ends[1]} &ensp;{escape(legend)}</p>"
     )
@@ -59,6 +61,18 @@ def token_strip(
         _shade(canvas, 26 + 10 * step, canvas.height - 16, 10, 12, fill)
     canvas.caption(32 + 10 * len(ramp), canvas.height - 10, f"{ends[1]}   {legend}")
     return canvas.picture(flowing)
+
+
+def _kinds(token: str, following: str, is_chosen: bool) -> str:
+    """The token's CSS classes."""
+    applies = {
+        "token": True,
+        "chosen": is_chosen,
+        "continuation": not token,
+        "spaced": token.isascii() and not _joined("a", following[:1] or "a"),
+        "thin": all(unicodedata.category(mark) in ("Mn", "Cf") for mark in token or " "),
+    }
+    return " ".join(kind for kind, holds in applies.items() if holds)
 
 
 def _fill(strength: float, colour: str) -> str:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from pkm_explore.analysis.evaluation import Usage
+from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.analysis.snapshots import Snapshots
 from pkm_explore.views.canvas import BLUE, GREY
 from pkm_explore.views.charts import Bar, bar_chart, percent, training_curve
@@ -27,7 +27,9 @@ def snapshot_curves(snapshots: Snapshots, frame: int) -> list[Picture]:
     usage = [Usage.of(weights).usage for weights in snapshots.slot_weights]
     return [
         training_curve("Loss", seen, snapshots.loss.tolist(), "{:.2f}".format, frame, 350),
-        training_curve("Slots read", seen, usage, "{:.1%}".format, frame, 350),
+        training_curve(
+            f"Slots read by {snapshots.tokens_measured:,} held-out tokens", seen, usage, "{:.1%}".format, frame, 350
+        ),
     ]
 
 
@@ -35,10 +37,6 @@ def settling_strip(snapshots: Snapshots, frame: int) -> Picture:
     """The fixed sentences, coloured by the weight that each token puts on slots that it still reads at the end."""
     slots, weights, final = snapshots.slots[frame], snapshots.weights[frame], snapshots.slots[-1]
     lasting = (slots[..., None] == final[:, :, None, :]).any(-1)
-    tokens = [
-        token + "\n" * (place == len(sentence) - 1)
-        for sentence in snapshots.sentences
-        for place, token in enumerate(sentence)
-    ]
+    tokens = [token for *words, last in snapshots.sentences for token in (*words, f"{last}\n")]
     shares = (weights * lasting).sum(-1).mean(-1).tolist()
     return token_strip(tokens, shares, "share of its weight on slots that it reads at the end", name=None)

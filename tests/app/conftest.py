@@ -56,9 +56,9 @@ def visit(browser, request):
     expect.set_options(timeout=60_000)
     pages, faults = [], []
 
-    def open_page(path="", at=None, **link):
+    def open_page(path="", at=None, width=1280, **link):
         address = at or request.getfixturevalue("server")
-        page = browser.new_context(viewport={"width": 1280, "height": 720}).new_page()
+        page = browser.new_context(viewport={"width": width, "height": 720}).new_page()
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda sent: sent.url.startswith((address, "data:", "blob:")) or faults.append(sent.url))
@@ -72,3 +72,24 @@ def visit(browser, request):
         faults += page.get_by_test_id("stException").all_inner_texts()
         page.context.close()
     assert not faults
+
+
+@pytest.fixture
+def lagging():
+    """Inside `with lagging(page)` the server hears nothing, so every click lands on a picture that is out of date."""
+
+    @contextmanager
+    def held_back(page):
+        page.wait_for_selector("[data-test-script-state=notRunning]")
+        page.evaluate("""() => {
+            const [send, held] = [WebSocket.prototype.send, []];
+            WebSocket.prototype.send = function (message) { held.push([this, message.slice()]); };
+            window.catchUp = () => {
+                WebSocket.prototype.send = send;
+                for (const [socket, message] of held) socket.send(message);
+            };
+        }""")
+        yield
+        page.evaluate("catchUp()")
+
+    return held_back

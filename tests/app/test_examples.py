@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pkm_explore.analysis.comparison import overlap
-from pkm_explore.analysis.evaluation import Usage
+from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.analysis.token_report import report_token
 
 EXAMPLES = runpy.run_path(Path(__file__).parents[2] / "app" / "examples.py")["EXAMPLES"]

@@ -5,7 +5,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from pkm_explore.analysis.evaluation import Usage
+from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.errors import UserError
 from pkm_explore.views.charts import percent
 
@@ -78,8 +78,8 @@ def test_every_way_in_to_a_slot(visit, tiny):
     page.get_by_role("link", name="Search", exact=True).click()
     page.get_by_label("A word").fill("king")
     page.keyboard.press("Enter")
-    expect(page.get_by_text("Fire on “king”")).to_be_visible()
-    page.locator(".st-key-search .slot").first.click()
+    expect(page.get_by_text("Fire on “king” in")).to_be_visible()
+    page.locator(".st-key-search .slots").nth(1).locator(".slot").first.click()
     expect(title).to_contain_text(f"Slot {tiny.slots().firing_on(tiny.slots().word_tokens('king'))[0].slot}:")
 
     page.get_by_role("link", name="Table", exact=True).click()
@@ -119,7 +119,7 @@ def test_edits_apply_undo_and_travel_as_a_file_but_reach_no_other_visitor(visit,
     expect(page.get_by_text("now goes on “mice”")).to_be_visible()
     expect(page.locator("tr", has_text="The old bear eats")).to_contain_text("same")
     with page.expect_download() as saved:
-        page.get_by_role("button", name="Save").click()
+        page.get_by_role("button", name="Save", exact=True).click()
     page.get_by_role("button", name="Undo").click()
     expect(page.locator(".st-key-edits p")).to_have_count(1)
     expect(page.get_by_text("1. Multiplied slots")).to_be_visible()
@@ -128,7 +128,7 @@ def test_edits_apply_undo_and_travel_as_a_file_but_reach_no_other_visitor(visit,
     expect(other.locator("nav .current", has_text="× 10")).to_be_visible()
     expect(other.get_by_text("None yet")).to_be_visible()
     expect(other.locator(chart).first).to_contain_text("hens")
-    chooser = other.locator(".st-key-edit-file input")
+    chooser = other.get_by_label("Load saved edits")
     chooser.set_input_files({"name": "edits", "mimeType": "text/plain", "buffer": b"not edits"})
     expect(other.get_by_role("alert")).to_contain_text("damaged")
     chooser.set_input_files(saved.value.path())
@@ -148,6 +148,11 @@ def test_the_model_page(visit, tiny):
     page.locator(".film a").nth(2).click()
     expect(page.get_by_text(f"Loss: {tiny.snapshots().loss[2]:.2f}")).to_be_visible()
     page.get_by_role("button", name="Play").click()
+    page.get_by_role("button", name="Pause").click()
+    paused = page.url
+    page.wait_for_timeout(1000)  # longer than a frame lasts
+    assert page.url == paused
+    page.get_by_role("button", name="Play").click()
     expect(page.get_by_text(f"Loss: {tiny.snapshots().loss[-1]:.2f}")).to_be_visible()
     grid = page.locator(".st-key-usage [data-grid]")
     cell = grid.bounding_box()["width"] / 128
@@ -162,7 +167,7 @@ def test_every_page_works_with_distilgpt2_and_says_what_it_is(visit, distilgpt2)
     expect(page.get_by_text(distilgpt2.notice)).to_be_visible()
     page.locator(".token").nth(3).click()
     expect(page.get_by_text("most distinctive slots that “England” reads")).to_be_visible()
-    page.get_by_text("show strongest").click()
+    page.get_by_role("link", name="weight", exact=True).click()
     expect(page.locator(".st-key-panel .slot > b").first).to_have_text(str(distilgpt2.trace(TEXT).strongest(3)[0][0]))
     expect(page.get_by_text("How were these found?")).to_be_in_viewport(ratio=1)
     for name in PAGES:
@@ -181,7 +186,7 @@ pkm.serve(pkm.wrap(module, tokenizers.Tokenizer.from_file(sys.argv[1])), browser
 def test_offline_from_python_on_a_wrapped_model_without_an_index(visit, launch, small_folder, dead_port, tmp_path):
     offline = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1", "HF_ENDPOINT": f"http://127.0.0.1:{dead_port}"}
     with launch("-c", OWN_MODEL, small_folder / "tokenizer.json", **offline) as address:
-        page = visit(at=address)
+        page = visit(at=address, text=TEXT)
         expect(page.get_by_text("Each token reads 2 of 9 slots")).to_be_visible()
         for name in ("Lookup", "Edit", "Slots"):
             go(page, name)
@@ -189,7 +194,10 @@ def test_offline_from_python_on_a_wrapped_model_without_an_index(visit, launch, 
         page.get_by_role("link", name="distilgpt2").click()
         expect(page.get_by_role("alert")).to_contain_text("distilbert/distilgpt2 is not on this machine")
         page.get_by_text("Go on with tiny").click()
+        expect(page.locator("h3").first).to_contain_text("→")
+        go(page, "Tokens")
         expect(page.get_by_text("Each token reads 32 of 16,384 slots")).to_be_visible()
+        expect(page.get_by_label("Text", exact=True)).to_have_value(TEXT)
 
 
 def test_it_listens_on_loopback_and_names_a_busy_port(server):

@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+from urllib.parse import parse_qs, urlsplit
 from xml.etree import ElementTree
 
 import pytest
@@ -97,7 +98,9 @@ def test_a_long_text_is_paged_and_a_longer_one_refused(visit, tiny):
     type_text(page, "word " * 40_001)
     expect(page.get_by_role("alert")).to_contain_text("the limit is 200,000")
     page.reload()
-    expect(page.get_by_role("alert")).to_contain_text("longer than the 2,000 characters")
+    expect_token(page, tiny, text, total - 1)
+    stranger = visit(long=parse_qs(urlsplit(page.url).query)["long"][0])
+    expect(stranger.get_by_role("alert")).to_contain_text("longer than the 2,000 characters")
 
 
 def test_text_that_is_being_typed_survives_a_click_on_another_page(visit):
@@ -110,14 +113,32 @@ def test_text_that_is_being_typed_survives_a_click_on_another_page(visit):
 
 def test_upload(visit):
     page = visit()
-    page.get_by_role("button", name="Upload").click()
+    page.get_by_text("Upload", exact=True).click()
     chooser = page.locator("input[type=file]")
     chooser.set_input_files(
         {"name": "a.csv", "mimeType": "text/csv", "buffer": "id;text\r\n1;Où est-il?\r\n".encode("utf-16")}
     )
     expect(strip(page)).to_have_text("Où est-il?")
+    page.get_by_text("Upload", exact=True).click()
     chooser.set_input_files({"name": "a.pdf", "mimeType": "application/pdf", "buffer": b"%PDF-1.7"})
     expect(page.get_by_role("alert")).to_contain_text(re.compile("pdf", re.IGNORECASE))
+
+    czech = "Příliš žluťoučký kůň úpěl ďábelské ódy, a všichni lidé se tomu dlouho smáli."
+    chooser.set_input_files({"name": "b.csv", "mimeType": "text/csv", "buffer": f"a;b\n1;{czech}".encode("cp1250")})
+    expect(page.get_by_role("alert")).to_contain_text("the Field box under Upload")
+    page.get_by_label("Field").fill("b")
+    page.keyboard.press("Enter")
+    expect(strip(page)).to_have_text(czech)
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("1250.*Encoding box"))
+    page.get_by_label("Encoding").fill("cp1251")
+    page.keyboard.press("Enter")
+    expect(strip(page)).to_have_text(czech.encode("cp1250").decode("cp1251"))
+
+    type_text(page, TEXT)
+    page.get_by_text("Upload", exact=True).click()
+    page.get_by_label("Field").fill("a")
+    strip(page).locator(".token").nth(1).click()
+    expect(page.get_by_text("slots that “king” reads")).to_be_visible()
 
 
 def test_the_tabs(visit, tiny):
@@ -135,6 +156,8 @@ def test_the_tabs(visit, tiny):
     chosen = json.loads(cell.get_attribute("data-choose"))
     cell.click()
     expect(page.get_by_text(f"weight on slot {chosen['slot']}")).to_be_visible()
+    expect(page.locator(".st-key-heatmap .outline")).to_have_count(2)
+    expect(page.locator(".floating").get_by_text(f"Slot {chosen['slot']}:")).to_be_in_viewport()
 
     page.get_by_text("Each slot's effect").click()
     expect(page.locator(".st-key-effects g text").first).to_contain_text(f"{trace.strongest(chosen['token'])[0][0]}:")
@@ -148,6 +171,7 @@ def test_the_tabs(visit, tiny):
     page.get_by_text("Download", exact=True).click()
     assert json.loads(download(page, page.get_by_text("Download JSON")).read_bytes())["slots"] == trace.slots.tolist()
     with download(page, page.get_by_text("Download CSV")).open(encoding="utf-8") as file:
+        assert file.read(1) == "\ufeff"  # which tells Excel the encoding
         assert len(list(csv.DictReader(file))) == trace.slots.numel()
     for figure in (page.locator(".st-key-strip figure"), page.locator(".st-key-panel figure").last):
         figure.hover()
@@ -161,3 +185,4 @@ def test_a_bad_link_gets_messages_on_a_working_page(visit, tiny, small_folder):
         expect(page.get_by_role("alert").filter(has_text=cause)).to_be_visible()
     strip(page).locator(".token").nth(2).click()
     expect_token(page, tiny, TEXT, 2)
+    expect(page.get_by_role("alert")).to_have_count(0)

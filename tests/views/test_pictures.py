@@ -1,12 +1,16 @@
+import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+from PIL import Image
 
+import pkm_explore as pkm
 from pkm_explore.analysis.index import Context
 from pkm_explore.analysis.labels import Label
 from pkm_explore.analysis.prediction import Contrast
 from pkm_explore.analysis.slots import Found
+from pkm_explore.errors import UserError
 from pkm_explore.views import charts, grids, lookup, slot_map, slots, tokens, usage
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -54,6 +58,27 @@ def test_every_other_picture_saves_as_svg(small, tmp_path):
         picture.save(tmp_path / "picture.svg")
         assert ElementTree.parse(tmp_path / "picture.svg").getroot().tag == SVG + "svg"
         assert "nan" not in picture.svg.split("base64")[0] and picture.svg in picture._repr_html_()
+
+
+def test_a_picture_saves_as_real_png_and_pdf_and_under_no_other_ending(tmp_path):
+    picture = charts.bar_chart("", [charts.Bar("MMMM", [1])], {"": "red"}, str, 400)
+    picture.save(tmp_path / "bar.PNG")
+    with Image.open(tmp_path / "bar.PNG") as image:
+        assert (image.format, image.width) == ("PNG", 1200)
+        assert image.getpixel((600, 25)) == (255, 0, 0, 255)
+        assert image.crop((0, 0, 100, image.height)).getchannel("A").getextrema()[1] > 200  # the label is drawn
+    picture.save(tmp_path / "bar.pdf")
+    assert (tmp_path / "bar.pdf").read_bytes().startswith(b"%PDF-")
+    for name in ("bar.jpg", "bar"):
+        with pytest.raises(UserError, match="end the name in"):
+            picture.save(tmp_path / name)
+        assert not (tmp_path / name).exists()
+
+
+def test_a_model_that_came_without_its_passages_says_how_to_get_contexts(small_folder, tmp_path):
+    given = pkm.load(shutil.copytree(small_folder, tmp_path / "given"), "cpu")
+    preview = slots.slot_preview(given.slot(int(given.slots().index.reads.argmax())))
+    assert ".passages file" in preview and "never fired" not in preview
 
 
 def test_a_saved_strip_keeps_its_spaces():
