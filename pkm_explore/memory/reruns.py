@@ -6,7 +6,7 @@ logs the statistics that each call started from, and a second run works on a cop
 """
 
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import torch
@@ -21,6 +21,7 @@ class LoggedCall(NamedTuple):
     fingerprint: Tensor  # the sum of its queries, by which a second run finds it
     moment: int  # autograd's count of the operations before it
     statistics: list[Tensor]
+    rerun_by: set[tuple[int, int]]  # the backward passes, and the steps within them, that have run it again
 
 
 class StatisticsLog:
@@ -43,30 +44,47 @@ class StatisticsLog:
         backward_step = torch._C._current_autograd_node()
         if backward_step is None:
             moment = torch._C._autograd._get_sequence_nr()
-            call = LoggedCall(fingerprint, moment, [part.clone() for part in running])
+            call = LoggedCall(fingerprint, moment, [part.clone() for part in running], set())
             self.calls.append(call)
         else:
-            call = self._first_run(fingerprint, backward_step._sequence_nr())
+            call = self._first_run(fingerprint, backward_step)
         return [
             *(part.clone() for part in call.statistics),
             queries.new_full((), backward_step is None, dtype=torch.bool),
         ]
 
-    def _first_run(self, fingerprint: Tensor, moment: int) -> LoggedCall:
-        calls = [call for call in self.calls if call.fingerprint.device == fingerprint.device]
-        if calls:
-            distances = (torch.stack([call.fingerprint for call in calls]) - fingerprint).flatten(1).norm(dim=1)
-            if not distances.isfinite().any():  # the run has diverged, whichever call this was
-                return calls[-1]
-            nearest = distances.nan_to_num(torch.inf).min()
-            if nearest <= 0.01 * fingerprint.norm():  # not zero, as a GPU may add in another order the second time
-                alike = [call for call, same in zip(calls, (distances == nearest).tolist(), strict=True) if same]
-                # One batch may have come several times. We want the last time before this checkpoint ended.
-                return ([call for call in alike if call.moment <= moment + 1] or alike)[-1]
-        raise UserError(
-            f"a memory was run during the backward pass, on an input that was not among its last {CALLS_KEPT}, so its "
-            'statistics from the first run are gone: call backward() sooner, or use query_norm="layer"'
-        )
+    def _first_run(self, fingerprint: Tensor, backward_step: Any) -> LoggedCall:
+        alike = self._calls_like(fingerprint)
+        if not alike:
+            raise UserError(
+                f"a memory was run during the backward pass, on an input that was not among its last {CALLS_KEPT}, so "
+                'the statistics of the first run are gone: call backward() sooner, or use query_norm="layer"'
+            )
+        # One batch may have come several times. The step that asks for a second run was recorded just before the
+        # first run if the checkpoint is of the reentrant kind, and otherwise during or after it.
+        moment = backward_step._sequence_nr()
+        if backward_step.name() == "CheckpointFunctionBackward":
+            call = next((call for call in alike if call.moment > moment), alike[-1])
+        else:
+            call = next((call for call in reversed(alike) if call.moment <= moment + 1), alike[-1])
+        checkpoint = torch._C._current_graph_task_id(), moment
+        if len(alike) > 1 and checkpoint in call.rerun_by:
+            raise UserError(
+                "a memory was given the same input twice inside one checkpoint, so the two runs cannot be told apart: "
+                'give each call a checkpoint of its own, or use query_norm="layer"'
+            )
+        call.rerun_by.add(checkpoint)
+        return call
+
+    def _calls_like(self, fingerprint: Tensor) -> list[LoggedCall]:
+        calls = [call for call in list(self.calls) if call.fingerprint.device == fingerprint.device]
+        if not calls or not fingerprint.isfinite().all():  # a run that has diverged is lost, whichever call this was
+            return calls[-1:]
+        differences = torch.stack([call.fingerprint for call in calls]) - fingerprint
+        distances = differences.flatten(1).norm(dim=1).nan_to_num(torch.inf).tolist()
+        # The nearest need not be at zero, as a GPU may add in another order the second time.
+        nearest = min(*distances, 0.01 * fingerprint.norm().item())
+        return [call for call, distance in zip(calls, distances, strict=True) if distance == nearest]
 
 
 # The compiler cannot trace the log, so it gets an operation that it calls without looking inside. Such an operation

@@ -170,6 +170,7 @@ def medium(device, **options):
 
 OPTIONS = [
     {},
+    {"query_norm": "batch"},
     {"query_norm": "layer", "normalise_keys": True},
     {"query_norm": "sphering", "continuous": True},
     {"query_norm": "none", "combine": "concat", "gate": True},

@@ -1,6 +1,7 @@
 """The layer under checkpointing, the compiler, the meta device and Hugging Face's saving and loading."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -30,6 +31,7 @@ LOSSES = {
     "padding": lambda run, layer, x: run(layer, x, torch.arange(len(x)) % 3 > 0),
     "calls in separate checkpoints": lambda run, layer, x: run(layer, x + run(layer, x)),
     "calls in one checkpoint": lambda run, layer, x: run(lambda x: layer(x + layer(x)), x),
+    "nested checkpoints": lambda run, layer, x: run(lambda x: run(layer, x).tanh(), x),
     "one batch three times": lambda run, layer, x: run(layer, x) + 2 * run(layer, x) - run(layer, x),
     "a lone token before a batch": lambda run, layer, x: run(layer, x[:1]) + run(layer, x),
 }
@@ -57,14 +59,23 @@ def test_a_second_run_whose_statistics_are_gone_is_refused():
         output.sum().backward()
 
 
+def test_two_second_runs_that_cannot_be_told_apart_are_refused():
+    layer = small()
+    output = checkpoint(lambda x: layer(x) * layer(x), torch.randn(4, 16), use_reentrant=False)
+    with pytest.raises(UserError, match="same input twice"):
+        output.sum().backward()
+
+
 @pytest.mark.filterwarnings("ignore:Dynamo detected")  # of the cache on a pure function
-def test_the_layer_compiles_as_one_graph_and_trains_the_same():
-    plain, x = small(), torch.randn(20, 16)
+@pytest.mark.parametrize("checkpoint_inside", [False, True])
+def test_the_layer_compiles_as_one_graph_and_trains_the_same_with_checkpointing(checkpoint_inside):
+    plain, x = small(), torch.randn(20, 16) + 1
     compiled = copy.deepcopy(plain)
-    compiled.compile(backend="aot_eager", fullgraph=True)
-    for layer in (plain, compiled):
+    saving, compiling = partial(checkpoint, use_reentrant=False), torch.compile(backend="aot_eager", fullgraph=True)
+    run = compiling(lambda x: saving(compiled, x)) if checkpoint_inside else partial(saving, compiling(compiled))
+    for layer, call in ((plain, plain), (compiled, run)):
         optimizer = make_optimizer(layer, lr=0, value_lr=0.1)
-        layer(x).square().sum().backward()
+        call(x).square().sum().backward()
         optimizer.step()
     assert_close(gradients_and_statistics(compiled), gradients_and_statistics(plain), atol=1e-4, rtol=1e-4)
     assert_close(compiled.values.weight, plain.values.weight)
