@@ -101,7 +101,7 @@ class TableGradient(Tensor):
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.to_dense().clone()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(self.to_dense())
 
     @property

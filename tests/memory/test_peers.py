@@ -20,7 +20,7 @@ class BruteForceXLM(nn.Module):
         self.knn, width = k, heads * 2 * half
         self.keys = nn.Parameter(torch.randn(heads, 2, n, half) / half**0.5)
         self.values = nn.Embedding(n * n, out_dim)
-        self.query_proj = nn.Sequential(nn.Linear(DIM, width), *[nn.BatchNorm1d(width)] * batch_norm)
+        self.query_proj = nn.Sequential(nn.Linear(DIM, width), nn.BatchNorm1d(width) if batch_norm else nn.Identity())
 
     def forward(self, x):
         queries = self.query_proj(x.reshape(-1, DIM)).chunk(len(self.keys), dim=1)
