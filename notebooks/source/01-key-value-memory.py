@@ -1,15 +1,15 @@
 # %% [markdown]
 # # 1. A feed-forward block is a key-value memory
 #
-# Every transformer already holds lookup tables, and calls them feed-forward blocks. Once you can see the table, you
-# will want a far larger one, and you will find out what stands in the way.
+# Every transformer already holds lookup tables: its feed-forward blocks. In this lesson you find the table inside a
+# real block. Then you try to make it far larger, and see what stands in the way.
 #
 # **Goals.**
 #
 # - Point to the keys and the values in a real feed-forward block.
 # - Say how they differ from the keys and values of attention.
-# - Write a memory that reads only its best $k$ slots.
-# - Count what that costs, and find the term that stops it from growing.
+# - Write a memory that reads only the $k$ rows of its table that match best.
+# - Count what that costs, and find out why the table cannot simply be made larger.
 #
 # **Prerequisites.** Dot products, softmax and basic PyTorch. It helps to have seen a transformer.
 #
@@ -21,17 +21,19 @@
 # Run the cells in order, with Shift+Enter. You will meet two kinds of task.
 #
 # - An **exercise** is a function for you to write, in place of `raise NotImplementedError`. Its cell ends with
-#   `check(...)`, which tests it at once. If it is wrong, the check names the likely mistake and shows a small case that
-#   fails. Click a hint to unfold it. You may skip any exercise, and the rest of the notebook still runs.
-# - An **exploration** asks you to predict something. Its code is folded, since it holds the answer. Run it and choose,
-#   and a figure opens. Move the sliders, and then press *Was I right?* A plain figure follows each one, so do not
-#   scroll on too soon.
+#   `check(...)`, which tests your function at once. If the function is wrong, the check names the likely mistake and
+#   shows a small case that fails. Click a hint to unfold it. You may skip any exercise, and the rest of the notebook
+#   still runs.
+# - An **exploration** asks you to predict something. Its code is folded, because it holds the answer. Run the cell and
+#   choose an answer, and a figure opens. Move the sliders, and then press *Was I right?* The cell after an exploration
+#   gives the answer away, so make your prediction before you scroll on.
 #
-# Over lessons 1 to 3 you build a product-key memory of your own, and at the end it takes the place of the library's in
-# a trained language model. `keep(...)` saves each finished part in a folder called `my-layer`, beside this notebook.
-# If a part is missing, lesson 3 uses the library's.
+# Over lessons 1 to 3 you build a product-key memory of your own, one part at a time. At the end, you put it into a
+# trained language model in place of the library's. `keep(...)` saves each finished part in a folder called `my-layer`,
+# beside this notebook. If you skip a part, lesson 3 uses the library's version of it.
 #
-# All the lessons use one notation. There is no need to learn it now.
+# All the lessons use the notation below. There is no need to learn it now, since each symbol is explained where it
+# first appears. Slots, heads and layers are numbered from 0, as in Python.
 #
 # | Symbol | Meaning | Symbol | Meaning |
 # | --- | --- | --- | --- |
@@ -41,8 +43,9 @@
 # | $K$, $K_m$ | all keys, and slot $m$'s | $T$, $t$ | the number of tokens, and one of them |
 # | $V$, $V_m$ | all values, and slot $m$'s | $H$, $h$ | the number of heads, and one of them |
 #
-# In formulas a vector is a column, as in $K q$. In code a batch holds one token in each row, so that becomes
-# `queries @ K.T`. Docstrings give shapes, such as `(T, d)`.
+# The *width* of a vector is how many numbers it has. In formulas a vector is a column, as in $K q$. In code we handle
+# many vectors at once, one in each row of a matrix, so the same product is written `queries @ K.T`. Docstrings give the
+# shapes of tensors, such as `(T, d)`.
 
 # %%
 from functools import partial
@@ -63,9 +66,10 @@ _ = torch.manual_seed(0)
 # %% [markdown]
 # ## The table in the block
 #
-# A Python dictionary compares a query with its keys, and returns the value of the one that matches. Here is a softer
-# dictionary, made of vectors. Each of its rows is a **slot**, with a **key** and a **value**. A key can match a little
-# or a lot, and the result is a blend of values.
+# When you look something up in a Python dictionary, it finds the key that matches and returns that key's value. Here is
+# a softer dictionary, made of vectors. Each of its rows is called a **slot**, and has a **key** and a **value**. The
+# input $x$ is compared with every key by a dot product, so a key can match a little or a lot. The result is a blend of
+# the values, in which a better match counts for more.
 
 # %%
 x = torch.tensor([2.0, 0, 1])
@@ -74,21 +78,26 @@ V = torch.tensor([[1.0, 0, -1], [2, 2, 0], [0, 3, 1], [-2, 0, 1], [0, -1, 2]])
 figures.table_lookup(x, K, V, weights=torch.relu(K @ x), rule="ReLU")
 
 # %% [markdown]
-# Follow slot 0 across the picture. Its key scores $1 \cdot 2 + 0 \cdot 0 + 1 \cdot 1 = 3$, so three times its value
-# goes into the output. Slots 1 and 3 score below zero, and add nothing. As a formula,
+# Follow slot 0 across the picture. The dot product of its key with $x$ is its **score**:
+# $1 \cdot 2 + 0 \cdot 0 + 1 \cdot 1 = 3$. The ReLU turns a score into a **weight**, by keeping it if it is positive and
+# giving 0 if not. So three times slot 0's value goes into the output. Slots 1 and 3 score below zero, and add nothing.
+# For slot $m$, with the key $K_m$ and the value $V_m$,
 #
 # $$s_m = K_m \cdot x, \qquad w_m = f(s_m), \qquad y = \sum_m w_m V_m,$$
 #
-# where $f$ is the ReLU. Now write it with matrices, and put a transformer's feed-forward block beside it:
+# where $f$ is the ReLU. Now stack the keys as the rows of a matrix $K$, and the values as the rows of $V$. That gives
+# the formula on the left. On the right is a transformer's feed-forward block, which is two linear layers with $f$
+# between them:
 #
 # $$y = V^\top f(K x), \qquad \operatorname{FF}(x) = W_2 \, f(W_1 x).$$
 #
-# They are the same function. **Each hidden unit of the block is a slot.** Its incoming weights are its key: the pattern
-# that it looks for. Its outgoing weights are its value: what it adds when it finds that pattern. A real block has
-# biases too. The first gives each slot a threshold, and the second is added to every output.
+# They are the same function, with $W_1 = K$ and $W_2 = V^\top$. **Each hidden unit, or neuron, of the block is a
+# slot.** The weights that lead into the unit are its key: the pattern that it looks for. The weights that lead out of
+# it are its value: what it adds to the output when it finds that pattern. A real block also has a bias in each layer.
+# The first sets how well a key must match before its slot responds. The second is added to every output.
 #
-# Let us open one. `tiny` is a small language model that comes with this course, trained on Wikipedia. Its blocks use
-# GELU, a smooth ReLU.
+# Let us open a real block. `tiny` is a small language model that comes with this course, trained on Wikipedia. Its
+# blocks use GELU for $f$. That is a smoothed ReLU, which dips slightly below zero for negative scores.
 
 # %%
 model = pkm.load("tiny", device="cpu")
@@ -104,8 +113,8 @@ block
 #
 # <details><summary>Hint</summary>
 #
-# The two layers are `block[0]` and `block[2]`. Look at the shape of each one's `.weight`. Which axis has a place for
-# each hidden unit?
+# The two linear layers are `block[0]` and `block[2]`. Look at the shape of each one's `.weight`. Which axis has the
+# length $N$, the number of hidden units? In your result, that axis must come first.
 #
 # </details>
 
@@ -121,8 +130,8 @@ def keys_and_values(block):
 check(keys_and_values)
 
 # %% [markdown]
-# Is "slot" more than a new name for a hidden unit? Give the model a text, which it cuts into **tokens**: words, and
-# pieces of words. See where the key of slot 176 matches.
+# Does a slot really look for a pattern that we can recognise? Give the model a text, which it cuts into **tokens**:
+# words, and pieces of words. The darker a token is below, the better it matches the key of slot 176.
 
 # %%
 sample = read_sample(model)  # a short text, and the block's input x for each of its tokens
@@ -132,9 +141,13 @@ on_slot = weights[:, slot].clamp(min=0).tolist()
 token_strip(sample.tokens, on_slot, f"weight on slot {slot}", most=5, colour=ORANGE, name=None)
 
 # %% [markdown]
-# It fires most on digits. And what does its value say? A token's vector, its **state**, passes through the model's
-# layers. A last matrix, the unembedding, turns it into a score for each possible next token. Put the value through that
-# matrix, and see which tokens it raises most.
+# The slot **fires**, which means that it gets a large weight, mostly on digits. So much for its key. What does its
+# value do?
+#
+# The model represents each token by a vector, called its **state**. Every layer adds something to the state, and a
+# slot's value is one such addition. At the end, a matrix called the **unembedding** turns the state into a score for
+# each token that might come next. So we can put the value through that matrix, and see which next tokens it favours
+# most.
 
 # %%
 values = block[2](torch.eye(256)) - block[2].bias  # what the block adds when one unit is 1 and the others are 0
@@ -148,8 +161,9 @@ raised = network.unembedding(values[slot] * network.final_norm.weight)
 #
 # ## Learned keys, not computed ones
 #
-# Attention has keys and values too, and it also returns a weighted sum. The difference is where they come from. Here
-# are both kinds of key, in the first layer of `tiny`, for two texts.
+# Attention, the part of a transformer that lets a token look at other tokens, has keys and values too. It also returns
+# a weighted sum of its values. The difference is where the keys and values come from. The picture shows both kinds of
+# key in layer 0 of `tiny`, for two different texts. Which kind changes with the text?
 
 # %%
 first, texts = network.blocks[0], []
@@ -168,11 +182,13 @@ figures.two_kinds_of_keys(texts, first.feed_forward[0].weight)  # a parameter
 # | Training changes | the matrices that compute them | the keys and values themselves |
 # | They can tell you | what this text has said | what the training data taught |
 #
-# So the word "memory" can mislead. Reading a text writes nothing into this one. Only gradient descent does.
+# So the word "memory" can mislead. When the model reads a text, nothing is written into this kind of memory. Its keys
+# and values change only in training, by gradient descent.
 #
-# Watch that happen, in a memory so small that we can draw it. Its queries are points on a circle, its 12 keys are
-# points in the plane, and each value is one number. Its weights are a softmax of the scores. It must learn a curve that
-# has waves on the upper half of the circle, and is flat on the lower half.
+# Let us watch a memory learn. This one is so small that we can draw it. Its inputs are points on a circle, and its 12
+# keys are points in the same plane. Each value is a single number, and the weights are a softmax of the scores. For
+# each input, the memory must learn to give a target number. The target goes up and down in waves along the upper half
+# of the circle, and is zero along the lower half.
 
 
 # %%
@@ -212,8 +228,9 @@ exploration(
 figures.keys_over_training(queries, target, history)
 
 # %% [markdown]
-# Read this from the bottom up. Between two orange lines, one slot is the best. The 12 equal stretches soon give way to
-# narrow ones under the waves, and wide ones under the flat half.
+# In this figure, training runs from the bottom to the top. The orange lines mark the places on the circle where the
+# best-matching slot changes. At first they cut the circle into 12 equal stretches. Soon the stretches become narrow
+# where the target has waves, and wide where it is flat.
 #
 # **Question.** You tell a trained model "my cat is called Miso", and two lines later it uses the name. Which kind of
 # key and value held it?
@@ -227,8 +244,11 @@ figures.keys_over_training(queries, target, history)
 # ## Read only the best
 #
 # More slots could hold more rules. But a block reads every slot for every token, so twice the slots means twice the
-# work. Does it need to? Go back to the real block, keep each token's $k$ heaviest slots, and drop the rest. The error
-# is the length of what was dropped, as a share of the length of the whole sum.
+# work. Does it need to read them all?
+#
+# Go back to the real block. For each token, keep only the $k$ slots with the largest weights, and drop the rest. The
+# output then changes by some vector. We call the length of that vector, divided by the length of the full output, the
+# *error*.
 
 # %%
 exploration(
@@ -237,8 +257,8 @@ exploration(
         "The block has 256 slots. How many must each token read, to bring the error below 20%?",
         ["1 or 2", "About 30", "About 130", "Nearly all"],
         "About 30",
-        "For any one token, most keys do not match, and their weights are near zero. Move the second slider too: the "
-        "shape stays much the same, though other slots fill it.",
+        "For any one token, most keys do not match, and their weights are near zero. Move the second slider to choose "
+        "another token. Different slots are heavy then, but there are still only a few of them.",
     ),
     k=IntSlider(4, min=1, max=256),
     token=IntSlider(1, min=0, max=len(sample.tokens) - 1),
@@ -248,11 +268,12 @@ exploration(
 figures.error_against_k(weights, values)
 
 # %% [markdown]
-# A few slots do most of the work, and nobody asked this block to be sparse. The last tenth or so of the error is slow
-# to go, since GELU gives the many slots that do not match a small negative weight.
+# A few slots do most of the work, although nothing in training asked for that. The last tenth or so of the error
+# shrinks only slowly. That is because GELU gives a small negative weight to each slot that does not match, and there
+# are many such slots.
 #
-# A **memory layer** is sparse by design, and is trained that way from the start. It reads $k$ slots and no others. Here
-# is the first table again, with $k = 2$.
+# A **memory layer** reads only its best $k$ slots, and is trained that way from the start. We say that it is
+# **sparse**. Here is the table from the start of the lesson again, read with $k = 2$.
 
 # %%
 best = (K @ x).topk(2)
@@ -260,15 +281,19 @@ w = torch.zeros(5).index_put([best.indices], best.values.softmax(-1))
 figures.table_lookup(x, K, V, weights=w, rule="best 2, softmax", name="query q")
 
 # %% [markdown]
-# Three things have changed. A learned linear map turns the input into a **query**, which may be narrower than the
-# input. Only the best $k$ slots are read. And their weights are a softmax, so they sum to 1:
+# A memory layer differs from the block in three ways.
+#
+# 1. The keys are compared with a **query** $q$, and not with the input itself. A learned matrix $W_Q$ makes the query
+#    from the input, so the query's width $d_q$ may be less than the input's width $d$.
+# 2. Only the best $k$ slots are read. We call their set $S$.
+# 3. The weights are a softmax of those $k$ scores, so they sum to 1.
 #
 # $$q = W_Q x, \qquad s = K q, \qquad S = \text{the } k \text{ slots with the highest } s_m,$$
 #
 # $$w_m = \frac{e^{s_m}}{\sum_{m' \in S} e^{s_{m'}}}, \qquad y = \sum_{m \in S} w_m V_m.$$
 #
-# The first line is the **search**, and the second is the **read**. Here every slot has a whole key of its own, which we
-# call **flat keys**.
+# The first line is the **search**, and the second is the **read**. Together they make one **lookup**. Here every slot
+# has a whole key of its own. We call these **flat keys**, to tell them from the product keys of lesson 2.
 #
 # ### Exercise 1.2: the search
 #
@@ -296,8 +321,9 @@ check(flat_search)
 # %% [markdown]
 # ### Exercise 1.3: the read
 #
-# Turn the scores into weights, and add up the values of the slots that were found. Touch no other row of the table.
-# This is the first part of your own layer. *8 minutes.*
+# Turn the scores into weights with a softmax, and add up the values of the slots that were found, each times its
+# weight. Fetch only those rows of the table, and build no tensor that has a place for every slot. This is the first
+# part of your own layer. *8 minutes.*
 #
 # <details><summary>Hint 1</summary>
 #
@@ -351,8 +377,9 @@ figures.cost_against_size()
 # %% [markdown]
 # ### Exercise 1.4: count the work
 #
-# Count the multiply-adds of one lookup with flat keys, for the search and the read together. A dot product of two
-# vectors of width 3 takes 3 of them. Leave out making the query, choosing the best $k$, and the softmax. *3 minutes.*
+# A *multiply-add* is one multiplication, whose result is added to a running sum. A dot product of two vectors of width
+# 3 takes 3 of them. Count the multiply-adds of one lookup with flat keys, for the search and the read together. Leave
+# out making the query, choosing the best $k$, and the softmax. *3 minutes.*
 #
 # <details><summary>Hint</summary>
 #
@@ -372,8 +399,9 @@ def lookup_cost(N, k, d_q, d):
 check(lookup_cost)
 
 # %% [markdown]
-# `tiny` has a memory layer as well as its blocks. Once your count passes, this cell says what that memory would cost
-# with flat keys. It makes several lookups for each token, and each is called a **head**.
+# `tiny` has a memory layer as well as its feed-forward blocks. That layer makes several lookups for each token, each
+# with its own query, and calls each one a **head**. Once your count passes, this cell says what the layer would cost if
+# it had flat keys.
 
 # %%
 if check(lookup_cost):
@@ -385,9 +413,10 @@ if check(lookup_cost):
     print(f"That is as much as {flat / whole_block:.0f} of its feed-forward blocks")
 
 # %% [markdown]
-# Nearly all the work goes on scoring slots that are then not read. An approximate index of the keys could skip most of
-# them. But it would sometimes miss the best slots, and it would go stale, because training moves the keys at every
-# step. The next lesson gives the keys a structure instead, with which the search is both quick and exact.
+# Nearly all the work goes on scoring slots that are then not read. One remedy would be to sort the keys into groups in
+# advance, and to score only the most promising groups. But such a search would sometimes miss the best slots. And the
+# groups would soon be out of date, because training moves the keys at every step. The next lesson builds the keys in a
+# special way instead, so that the search is both quick and exact.
 #
 # ## Recap
 #

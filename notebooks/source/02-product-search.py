@@ -1,15 +1,15 @@
 # %% [markdown]
 # # 2. Product search
 #
-# To find the best few of a million keys, you would expect to look at a million keys. If each key is made of two
-# halves, two thousand half keys are enough, and the answer is exactly the same.
+# To find the best few of a million keys, you would expect to score all million of them. But if each key is made of two
+# halves, it is enough to score two thousand halves, and the answer is exactly the same.
 #
 # **Goals.**
 #
 # - Search a 4 × 4 memory by hand, and then any memory in code.
-# - Prove that the search is exact.
-# - Shorten it twice, with a pruned grid and with a priority queue.
-# - Say what it costs, and which sets of keys it cannot express.
+# - Prove that the search never misses a best slot.
+# - Make it shorter still, in two ways.
+# - Say what it costs, and which sets of keys it cannot represent.
 #
 # **Prerequisites.** The ideas of [lesson 1](01-key-value-memory.ipynb), but none of its answers. Broadcasting and
 # `topk` in PyTorch.
@@ -37,11 +37,13 @@ _ = torch.manual_seed(0)
 # %% [markdown]
 # ## Keys made of two halves
 #
-# A memory gives each of its $N$ slots a score, $s_m = K_m \cdot q$, and reads the best $k$. With a key of its own for
-# every slot, that takes $N$ dot products.
+# A memory compares a query $q$ with the key $K_m$ of each of its $N$ slots. That gives the scores $s_m = K_m \cdot q$,
+# and the memory reads the $k$ slots that score best. If every slot has a key of its own, the scores take $N$ dot
+# products.
 #
-# So do not store $N$ keys. Store two short lists of **sub-keys**, $A$ and $B$, and lay the slots out on a grid. The key
-# in row $i$ and column $j$ is $A_i$ followed by $B_j$. Here 4 + 4 sub-keys make 16 keys.
+# So we will not store $N$ keys. We store two short lists of half-width vectors, $A$ and $B$, which are called
+# **sub-keys**. We lay the slots out on a grid. The key of the slot in row $i$ and column $j$ is $A_i$ followed by
+# $B_j$. In the picture, 4 + 4 sub-keys make 16 keys.
 
 # %%
 A = torch.tensor([[1.0, 0], [1, 3], [0, -1], [2, 1]])
@@ -49,19 +51,22 @@ B = torch.tensor([[1.0, 1], [0, 1], [3, 1], [2, 1]])
 figures.key_grid(A, B)
 
 # %% [markdown]
-# With $n$ sub-keys in each list there are $N = n^2$ slots, and slot $(i, j)$ has the number $m = i \cdot n + j$. The
-# keys are the Cartesian *product* of the two lists, which gives the method its name. Only the keys are shared: every
-# slot still has a value of its own.
+# With $n$ sub-keys in each list there are $N = n^2$ slots. Rows and columns are numbered from 0, and slot $(i, j)$ has
+# the number $m = i \cdot n + j$. The set of all pairs from two lists is called their Cartesian *product*, which gives
+# the method its name. Only the keys are built from shared parts: every slot still has a value of its own.
 #
-# Cut the query in the same place, into $q_a$ and $q_b$. A dot product is a sum, so it falls in two:
+# Cut the query into two halves as well, $q_a$ and $q_b$. A dot product is a sum over the coordinates, so it splits into
+# a sum over the first half and a sum over the second:
 #
 # $$s_{ij} = A_i \cdot q_a + B_j \cdot q_b = a_i + b_j, \qquad a = A q_a, \quad b = B q_b.$$
 #
-# **A slot's score is its row's score plus its column's.** The $2n$ numbers in $a$ and $b$ settle all $n^2$ scores.
+# Here $a_i$ is the score of row $i$, and $b_j$ is the score of column $j$. **A slot's score is its row's score plus its
+# column's score.** So once we have the $2n$ numbers in $a$ and $b$, any of the $n^2$ scores takes just one addition.
 #
 # ### A 4 × 4 case by hand
 #
-# Take a pen, and 5 minutes. The query is $q = (1, 2, 2, -1)$, and the sub-keys are those in the picture.
+# Allow 5 minutes for this, with pen and paper. The query is $q = (1, 2, 2, -1)$, and the sub-keys are those in the
+# picture.
 #
 # 1. Work out $a$ and $b$.
 # 2. Which three slots score best? Give their numbers. Try to find them without all 16 sums.
@@ -86,12 +91,16 @@ print("The 16 dot products equal the 16 sums:", torch.equal(K @ q, (a[:, None] +
 figures.score_tables(a, b, k=3)
 
 # %% [markdown]
-# On the left, the winners might be anywhere. On the right the rows and columns are sorted, and the winners have
-# gathered in the top left corner. The whole search rests on that.
+# We call the best $k$ slots the **winners**. In the left table, they might be anywhere. In the right table, the rows
+# and the columns have been sorted by their scores, best first. Now the winners have gathered in the top left corner, so
+# that corner is the only place where we need to look.
 #
-# Mind the two ways to name a cell. Its **row and column** $(i, j)$ say where the slot is stored. Its **ranks**
-# $(r, r')$, counted from 1, say where it lies after sorting, for this query alone. The best slot has the ranks
-# $(1, 1)$, but it is stored at $(1, 2)$.
+# There are now two ways to name a cell, and mixing them up is the commonest bug in this lesson.
+#
+# - Its **row and column** $(i, j)$ say where the slot is stored. They are counted from 0, and never change.
+# - Its **ranks** $(r, r')$ say where it lies in the sorted table. They are counted from 1, and change with the query.
+#
+# For example, the best slot always has the ranks $(1, 1)$. For our query, it is stored in row 1 and column 2.
 #
 # ### Exercise 2.1: score the halves
 #
@@ -123,11 +132,13 @@ keep(half_scores)  # saves it for lesson 3, once it passes
 #
 # The search has three steps:
 #
-# 1. Find the best $k$ rows by $a$, and the best $k$ columns by $b$.
-# 2. Add up the $k \times k$ **candidates** where they cross.
-# 3. Keep the best $k$ of those.
+# 1. Find the $k$ rows with the highest scores in $a$, and the $k$ columns with the highest scores in $b$.
+# 2. These rows and columns cross in $k \times k$ slots, the **candidates**. Work out their scores.
+# 3. Keep the best $k$ candidates.
 #
-# Could a winner hide outside the candidates? Let $k = 3$, and look at any slot in the fourth best row.
+# Could a winner hide outside the candidates? Let $k = 3$, and look at any slot in the fourth best row. The three slots
+# above it have the same column and a better row. So three slots beat it, and it cannot be among the best three. The
+# proof below says the same for any $k$.
 
 # %%
 figures.rivals(a, b, r=4, r_prime=2, whole_rectangle=False)
@@ -135,29 +146,36 @@ figures.rivals(a, b, r=4, r_prime=2, whole_rectangle=False)
 # %% [markdown]
 # **Theorem.** The best $k$ scores among the candidates are the best $k$ scores among all $n^2$ slots.
 #
-# **Proof.** Take a slot $(i, j)$ that is not a candidate. Say that its row is not among the best $k$; the argument for
-# a column is the same. Each of the best $k$ rows $i'$ has $a_{i'} \ge a_i$. If $j$ is among the best $k$ columns, let
-# $j' = j$. If not, let $j'$ be the best column. Either way $b_{j'} \ge b_j$, so
+# **Proof.** Take any slot $(i, j)$ that is not a candidate. We will find $k$ candidates that score at least as well.
+#
+# Since the slot is not a candidate, its row or its column is outside the best $k$. Suppose that it is the row, as the
+# argument for the column is the same. Then each of the best $k$ rows $i'$ has $a_{i'} \ge a_i$.
+#
+# Next we need a column $j'$ that is among the best $k$ and has $b_{j'} \ge b_j$. If $j$ is among the best $k$, take $j$
+# itself. If it is not, take the best column. Now, for each of the best $k$ rows $i'$, the slot $(i', j')$ is a
+# candidate, and
 #
 # $$s_{i'j'} = a_{i'} + b_{j'} \;\ge\; a_i + b_j = s_{ij}.$$
 #
-# That makes $k$ candidates which score at least as well as $(i, j)$. So the best $k$ can do without it.
-# $\blacksquare$
+# So there are $k$ candidates that score at least as well as $(i, j)$, and leaving it out does not change the best $k$
+# scores. $\blacksquare$
 #
-# The proof assumes nothing about the query or the sub-keys. This is not an approximate search that is usually right.
-# Only a tie leaves a choice: two correct searches may then name different slots, but they give the same scores.
+# The proof assumes nothing about the query or the sub-keys, so the search is always right, and not just usually. If two
+# slots tie for the last place, two correct searches may name different slots. They will still give the same scores.
 #
 # **Question.** Would the search still be exact if a slot scored $a_i \cdot b_j$? Or $\min(a_i, b_j)$?
 #
 # <details><summary>Answer</summary>
 #
-# The proof needs only that a better row or a better column never lowers the score. That holds for the minimum. It
-# fails for the product once scores can be negative: the worst row and the worst column may then make the best slot.
+# The proof uses only one fact: moving to a better row or a better column never lowers a slot's score. That is true of
+# the minimum, so the search would still be exact. It is false for the product, because two negative numbers multiply to
+# a positive one. The worst row and the worst column could then make the best slot.
 #
 # </details>
 
 # %% [markdown]
-# Here is the library's search beside brute force, on 1,000 random queries.
+# To test a search, we compare it with **brute force**, which simply scores all $n^2$ slots. Here is the library's
+# search against brute force, on 1,000 random queries.
 
 # %%
 many_a, many_b = torch.randn(2, 1000, 64)
@@ -175,15 +193,18 @@ print("Queries with the same 8 scores:", (found.scores == brute_force.scores).al
 #
 # <details><summary>Hint 1: the candidates</summary>
 #
-# `a.topk(k)` gives the best scores and their rows. Shapes `(T, k, 1)` and `(T, 1, k)` add up to `(T, k, k)`. Flatten
-# the last two axes, and use `topk` again.
+# `a.topk(k)` gives the best $k$ scores and the rows that they belong to, each with the shape `(T, k)`. Do the same for
+# `b`. If you give the two sets of scores the shapes `(T, k, 1)` and `(T, 1, k)`, their sum has the shape `(T, k, k)`
+# and holds every candidate. Flatten the last two axes, and use `topk` again.
 #
 # </details>
 #
 # <details><summary>Hint 2: the slot numbers</summary>
 #
-# The second `topk` gives places in the $k \times k$ grid, from 0 to $k^2 - 1$. `place // k` and `place % k` are the two
-# ranks, counted from 0. `rows.gather(1, rank)` turns a rank into the row that has it.
+# The last `topk` gives places in the flattened $k \times k$ grid, from 0 to $k^2 - 1$. These are not slot numbers yet.
+# `place // k` is the rank of the winner's row, and `place % k` is the rank of its column, both counted from 0 here. If
+# `rows` came from `a.topk(k)`, then `rows.gather(1, place // k)` looks up the row $i$ that has that rank. Find $j$ in
+# the same way.
 #
 # </details>
 
@@ -210,19 +231,21 @@ keep(product_search)
 # %% [markdown]
 # ## The pruned grid
 #
-# The proof looked up one column. But in a sorted table, scores fall to the right as well as downwards. So a pair is
-# matched or beaten by the whole rectangle between it and the corner.
+# Even some of the $k \times k$ candidates can never win, so we can *prune* them: leave them out. Think of each cell of
+# the sorted table as a **pair** of ranks. Scores fall as you go down the table, and also as you go to the right. So
+# draw the rectangle between a pair and the top left corner. Every other pair in that rectangle scores at least as well.
 
 # %%
 figures.rivals(a, b, r=2, r_prime=3, whole_rectangle=True)
 
 # %% [markdown]
-# The rectangle of the ranks $(r, r')$ holds $r r'$ pairs, so $r r' - 1$ rivals. With $k$ rivals or more, a pair is not
-# needed. That leaves the pairs with
+# For the pair $(r, r')$, the rectangle has $r$ rows and $r'$ columns. So it holds $r r' - 1$ other pairs, and all of
+# them score at least as well. If that makes $k$ or more, the best $k$ can be chosen without our pair. We therefore need
+# to score only the pairs with
 #
 # $$r \, r' \le k.$$
 #
-# This depends on the ranks alone, so the list of pairs is made once and serves every query.
+# This condition mentions only ranks, and no scores. So we can make the list of pairs once, and use it for every query.
 
 # %%
 exploration(
@@ -231,8 +254,8 @@ exploration(
         "With k = 32 there are 32 × 32 = 1,024 candidates. How many of them can ever be among the best 32?",
         ["Exactly 32", "About 120", "About half", "All 1,024"],
         "About 120",
-        "119 pairs lie on or under the hyperbola r·r′ = 32. Which 32 of them win depends on the query: move its "
-        "slider, and see that the dark cells never leave the light ones.",
+        "Only 119 pairs have r·r′ ≤ 32. They are the shaded cells. Which 32 of them win depends on the query. Move the "
+        "query's slider: the winners, which are dark, never leave the shaded region.",
     ),
     k=IntSlider(8, min=1, max=64),
     query=IntSlider(1, min=1, max=30),
@@ -242,7 +265,8 @@ exploration(
 figures.pairs_against_k()
 
 # %% [markdown]
-# The row of rank $r$ keeps $\lfloor k / r \rfloor$ pairs. So their number grows hardly faster than $k$ itself:
+# How many pairs are left? In the row of rank $r$, the condition allows $r'$ to go up to $k / r$, rounded down. Add that
+# up over the rows. The total is about $k \ln k$, which is far less than $k^2$:
 #
 # $$\sum_{r=1}^{k} \left\lfloor \frac{k}{r} \right\rfloor \le k \left(1 + \frac12 + \dots + \frac1k\right)
 # \le k (1 + \ln k).$$
@@ -269,8 +293,9 @@ def possible_pairs(k):
 check(possible_pairs)
 
 # %% [markdown]
-# The library searches in this way. Here is a real lookup: head 3 of the model `tiny`, at the last token of a text. It
-# finds the best 8 of 16,384 slots, which are the dark cells.
+# The library searches in this way. Here is a real lookup in the model `tiny`, for the last token of a text. The model
+# makes four lookups for each token, called heads 0 to 3, and this is head 3. It finds the best 8 of 16,384 slots. They
+# are the dark cells.
 
 # %%
 model = pkm.load("tiny", device="cpu")
@@ -281,16 +306,22 @@ lookup_pictures(steps, model.slots().labels(steps.slots.tolist()))[5].picture
 # %% [markdown]
 # ## The priority queue
 #
-# The pruned grid holds every pair that wins for *some* query. For one given query we can score fewer still, by finding
-# the winners one at a time.
+# The pruned grid holds every pair that can win for *some* query. For one particular query we can score fewer pairs
+# still, by finding the winners one at a time. We use a **priority queue**: a collection from which the best entry can
+# be taken quickly.
 #
-# 1. Put the corner $(1, 1)$ in a priority queue.
+# 1. Put the corner pair $(1, 1)$ in the queue.
 # 2. Take the best pair out of the queue. It is the next winner.
-# 3. Put in its right neighbour. If it was in the first column, put in the pair below it too. Go back to step 2.
+# 3. Put the pair to its right in the queue. If the winner was in the first column, put in the pair below it too.
+# 4. Go back to step 2, until you have $k$ winners.
 #
-# Each row's scores fall from left to right, so only the first pair not yet taken from a row can be the next winner.
-# And a row need not be opened before the first pair of the row above is taken, since that pair is at least as good as
-# all of it. So the next winner is always in the queue.
+# Why is the next winner always in the queue? There are two kinds of row to think about.
+#
+# - **Rows that we have reached.** Along a row, the scores fall from left to right. So the best pair left in the row is
+#   the leftmost one that has not been taken. Step 3 keeps exactly that pair in the queue.
+# - **Rows that we have not reached.** We reach a new row when the first pair of the row above it is taken. Until then,
+#   that first pair is waiting in the queue. It scores at least as well as any pair in the rows below it, so none of
+#   those rows is needed yet.
 
 # %%
 exploration(
@@ -300,7 +331,7 @@ exploration(
         ["11 pairs", "20 pairs", "55 pairs", "90 pairs"],
         "11 pairs",
         "The queue starts with one pair. Each step takes one out and puts at most two in. It is usually shorter than "
-        "that: it holds one pair for each open row.",
+        "that: it holds one pair for each row that has been reached.",
     ),
     taken=IntSlider(0, min=0, max=20, description="winners taken"),
 )
@@ -309,17 +340,19 @@ exploration(
 figures.queue_order(k=20)
 
 # %% [markdown]
-# The queue scores fewer than $2k$ pairs before the last winner comes out, and each step on a heap costs $O(\log k)$.
-# That is $O(k \log k)$ in all.
+# Each winner adds at most two pairs, so fewer than $2k$ pairs are scored before the last winner comes out. A priority
+# queue is usually built as a *heap*, in which adding or taking an entry costs $O(\log k)$ steps. That makes
+# $O(k \log k)$ in all.
 #
-# Why, then, does the library use the pruned grid? Each step of the queue waits for the one before, and every token
-# takes a path of its own. The pruned grid is the same few additions for every token, so a whole batch is one tensor
-# operation.
+# Why, then, does the library use the pruned grid? The queue works one step after another, and its steps are different
+# for every token. The pruned grid makes the same additions for every token. So PyTorch can do them for a whole batch in
+# one operation, which is much quicker.
 #
 # ### Exercise 2.4: walk with a queue
 #
-# Write the walk for one query, in plain Python. The lists are sorted already. Return places in them, which Python
-# counts from 0: the first winner is `(0, 0)`. *10 minutes.*
+# Write the search with a queue, for one query, in plain Python. The two lists of scores are sorted already. Return each
+# winner as a pair of positions in those lists. Python counts positions from 0, so the first winner is `(0, 0)`.
+# *10 minutes.*
 #
 # <details><summary>Hint 1</summary>
 #
@@ -364,9 +397,11 @@ check(queue_search)
 # | Scores to choose the best from | $N$ | $2 \sqrt{N}$, and then the pairs |
 # | Numbers stored in values | $N d$ | $N d$ |
 #
-# So a search takes $O(\sqrt{N} d_q + k^2)$ operations in place of $O(N d_q)$. The paper gives
-# $O((\sqrt{N} + k^2) \, d_q)$, but a pair needs only one addition, not a new dot product. Note the last row: the values
-# take as much room as ever. Product keys save the search, not the storage.
+# So a search takes $O(\sqrt{N} d_q + k^2)$ operations in place of $O(N d_q)$. (Lample et al., who introduced the
+# method, give $O((\sqrt{N} + k^2) \, d_q)$. That counts a dot product for each pair, where one addition is enough.)
+#
+# Note the last row of the table: the values take as much room as ever. Product keys make the search cheap, but the
+# table of values must still be stored.
 
 # %%
 d_q, k, ns = 128, 32, [32, 64, 128, 256, 512, 1024]
@@ -374,8 +409,9 @@ costs = {"flat keys": [n * n * d_q for n in ns], "product keys": [n * d_q + k * 
 figures.cost_against_slots(ns, costs)
 
 # %% [markdown]
-# Four times the slots cost flat keys four times as much, and product keys at most twice as much. Counting operations
-# is not timing them, so try both on your machine. These are the library's layers, with one head and 32 tokens.
+# With four times as many slots, flat keys need four times the work, and product keys at most twice the work. But fewer
+# operations do not always mean less time, so let us time both on your machine. These are the library's layers, with one
+# head, reading 32 tokens.
 
 # %%
 x = torch.randn(32, 16)
@@ -390,8 +426,9 @@ for n in (32, 128, 512):
 # %% [markdown]
 # ## The price
 #
-# The search is exact for the keys that we have. The price is in which keys we can have. Compare the winners of a
-# product memory with those of a memory whose keys are all independent, laid out on the same grid.
+# The search is exact, so what have we given up? We can no longer choose each slot's key freely, because it shares its
+# halves with other slots. To see the effect, compare the winners under product keys with the winners under flat keys.
+# Both memories are drawn on the same grid.
 
 # %%
 exploration(
@@ -400,8 +437,9 @@ exploration(
         "With product keys, the best slot is in row 3 and column 5. Where can the second best be?",
         ["Anywhere", "Next to it on the grid", "In row 3 or in column 5", "Anywhere except row 3 and column 5"],
         "In row 3 or in column 5",
-        "A slot (i, j) in another row and another column is beaten by both (3, j) and (i, 5), as well as by the best. "
-        "Being next to it means nothing, since the order of the sub-keys is arbitrary.",
+        "Take a slot (i, j) in another row and another column. Row 3 is the best row, so (3, j) beats it. The best "
+        "slot beats it too, so it cannot be second. Being next to the best slot on the grid means nothing, because "
+        "the sub-keys are stored in no particular order.",
     ),
     query=IntSlider(1, min=1, max=30),
 )
@@ -410,16 +448,20 @@ exploration(
 figures.sharing_with_the_best()
 
 # %% [markdown]
-# Take any two rows and any two columns. The four keys where they cross are made of the same four sub-keys, so
+# Here is the reason. Take any two rows $i$ and $i'$, and any two columns $j$ and $j'$. They cross in four slots, the
+# corners of a rectangle on the grid. Add the keys of two opposite corners. Whichever two you choose, you get
+# $A_i + A_{i'}$ followed by $B_j + B_{j'}$. So
 #
 # $$K_{(i,j)} + K_{(i',j')} = K_{(i,j')} + K_{(i',j)}.$$
 #
-# They form a rectangle, and **any three of them fix the fourth**. The same holds for their scores, whatever the query.
-# No training can make a query prefer both $(i, j)$ and $(i', j')$ to both of the other two corners. And to move one
-# slot's key is to move the keys of its whole row or column.
+# So **if you know three of these keys, the fourth is fixed**. The four scores obey the same equation, whatever the
+# query. This means that $(i, j)$ and $(i', j')$ can never both score higher than the other two corners, however long we
+# train. It also means that training cannot move one slot's key alone. Changing a sub-key changes the keys of a whole
+# row or column.
 #
-# A table of keys is a product only if, in some order of its slots, the first halves agree along every row and the
-# second halves agree down every column. It has $n d_q$ free numbers, where flat keys have $n^2 d_q$.
+# So most sets of keys cannot be written as a product. It must be possible to lay them out on a grid so that the keys of
+# each row have the same first half, and the keys of each column have the same second half. Counting shows how special
+# that is. With flat keys, training can choose $n^2 d_q$ numbers. With product keys it can choose only $n d_q$.
 #
 # **Question.** Let $d_q = 2$, so that each half is one number. Which of these sets of four keys is a product?
 #
@@ -428,21 +470,23 @@ figures.sharing_with_the_best()
 #
 # <details><summary>Answer</summary>
 #
-# Only the first, with $A = B = \{1, -1\}$. The second has three different first halves, and $n = 2$ allows two. In a
-# real layer the query comes from a learned linear map, which could undo the turn. But no linear map helps with four
-# keys that do not form a parallelogram.
+# Only the first, with $A = B = \{1, -1\}$. In the second set, the first halves are 1, 0 and −1. That is three different
+# numbers, and $A$ can hold only two.
+#
+# In a real layer, the query is made by a learned matrix. That matrix could turn the queries, which has the same effect
+# as turning the square back. But no matrix can help if the four keys do not form a parallelogram.
 #
 # </details>
 #
 # ### Exercise 2.5: the nearest product
 #
-# You are given a free key for every cell of the grid. Find the sub-keys whose product is nearest to them, by the sum of
-# squared differences. *7 minutes.*
+# You are given a flat key for every cell of the grid. Find the sub-keys $A$ and $B$ whose product keys come closest to
+# the given keys. Closest means that the sum of the squared differences is as small as possible. *7 minutes.*
 #
 # <details><summary>Hint</summary>
 #
-# $A_i$ stands in for the first halves of all $n$ keys in row $i$, and for nothing else. Which point has the least sum
-# of squared distances to $n$ given points?
+# $A_i$ must take the place of the first half of each of the $n$ keys in row $i$. It affects no other key, so you can
+# choose each $A_i$ separately. Given $n$ points, which single point has the smallest sum of squared distances to them?
 #
 # </details>
 
@@ -459,7 +503,9 @@ def nearest_product(keys):
 check(nearest_product)
 
 # %% [markdown]
-# How much of a random table of keys does its nearest product keep? This cell runs once your answer passes.
+# How well can product keys imitate a table of random flat keys? The next cell runs once your answer passes. It measures
+# the share of the keys' variance that the imitation keeps: 100% would be a perfect copy, and 0% is no better than
+# setting every key to zero.
 
 # %%
 if check(nearest_product):
@@ -471,31 +517,40 @@ if check(nearest_product):
         print(f"n = {n:>3}: it keeps {kept:5.1%} of the variance, and 1/n is {1 / n:5.1%}")
 
 # %% [markdown]
-# It keeps about $1/n$, its share of the free numbers. So you cannot train flat keys and turn them into a product
-# afterwards. A product memory is trained as one from the start, and its queries learn to suit the grid.
+# The imitation keeps only about $1/n$ of the variance. That matches our count: product keys have $n d_q$ numbers to
+# choose, which is $1/n$ of the $n^2 d_q$ numbers in the flat keys. So you cannot train flat keys and convert them to
+# product keys afterwards. A product-key memory is trained with its sub-keys from the start, and its queries learn to
+# suit them.
 #
-# Does the price show after training? In this stored experiment, both kinds learn to imitate a feed-forward block of
-# distilgpt2, a small pretrained language model, with equal numbers of slots. The first panel is the error: the share of
-# the variance in the block's output that the memory fails to explain. The second is how unevenly the slots are used, by
-# a measure that lesson 4 defines. The third is the time. Lower is better in all three. A gap means little unless it
-# exceeds the error bars, which show the spread over seeds.
+# Does this limit matter once the memory is trained? To find out, we ran an experiment beforehand and stored its
+# results. We took one feed-forward block of distilgpt2, a small pretrained language model. Then we trained memories
+# with each kind of key to give the same outputs as that block. Lower is better in all three panels.
+#
+# - The first panel shows the error, as *variance unexplained*. At 0% the memory copies the block perfectly. At 100% it
+#   does no better than always giving the block's mean output.
+# - The second shows how unevenly the slots are used, by a measure that lesson 4 defines.
+# - The third shows the time for one token.
+#
+# Each run was repeated with several random seeds, and the error bars show how much the results varied. A gap that is
+# smaller than the bars means little.
 
 # %%
 results.plot("flat_keys")
 
 # %% [markdown]
-# The price shows. At equal slots, flat keys leave 5 percentage points less of the variance unexplained: about what
-# product keys gain from four times the slots. Product keys are used a little more evenly. Their real case is the last
-# panel: their time hardly grows, so they can afford a table that flat keys cannot.
+# The limit does matter. With the same number of slots, the error of flat keys is 5<!-- flat_keys.gap --> percentage
+# points lower. Product keys need about four times as many slots to catch up, although they use their slots a little
+# more evenly. Their advantage is in the last panel. Their time hardly grows with the table, so they can afford a table
+# that would be far too slow with flat keys.
 #
 # ## Recap
 #
 # - A product key is two sub-keys end to end, so slot $i \cdot n + j$ scores $a_i + b_j$.
 # - The best $k$ slots lie where the best $k$ rows cross the best $k$ columns. The search is exact.
-# - Only the ranks with $r r' \le k$ can win. A priority queue scores fewer pairs still, but one at a time.
+# - Only pairs whose ranks have $r r' \le k$ can win. A priority queue scores fewer pairs still, but one at a time.
 # - Ranks are not slot numbers. Test any search against brute force.
 # - The search costs about $\sqrt{N} d_q$ in place of $N d_q$. The values still take $N d$ numbers.
-# - The price is that keys are tied: three corners of a rectangle fix the fourth.
+# - The price is that slots share parts of their keys, so the keys cannot be chosen freely.
 #
 # ## References
 #

@@ -1,15 +1,16 @@
 # %% [markdown]
 # # 3. The layer
 #
-# A search is not yet a layer: it has to learn, and "take the best $k$" has no slope to learn from. Here you see why it
-# learns all the same, and then you finish a layer of your own and run a trained language model on it.
+# A layer has to learn by gradient descent, but the step "take the best $k$", or **top-k**, has no gradient. In this
+# lesson you see why a memory learns all the same. Then you finish a layer of your own, and run a trained language model
+# on it.
 #
 # **Goals.**
 #
-# - Combine several heads, by sum or by concatenation.
-# - Say which parameters get a gradient from a token, and derive it.
-# - Find the jump in top-$k$, and remove it.
-# - Update only the rows that were read.
+# - Make several lookups for each token, and combine their results.
+# - Say which parameters get a gradient from a token, and derive that gradient.
+# - See why top-k makes the output jump, and remove the jump.
+# - Update only the rows of the table that were read.
 # - Build the whole layer, and match the library's on real weights.
 #
 # **Prerequisites.** The ideas of [lesson 1](01-key-value-memory.ipynb) and [lesson 2](02-product-search.ipynb), but
@@ -36,23 +37,28 @@ _ = torch.manual_seed(0)
 # %% [markdown]
 # ## Heads
 #
-# Here is the whole layer, with the sizes that it has in the model `tiny`. You have met three of its four stages.
+# Here is the whole layer, with the sizes that it has in the model `tiny`. It has four stages, from left to right. You
+# wrote the last three in lessons 1 and 2.
 
 # %%
 model = pkm.load("tiny", device="cpu")
 figures.layer_diagram(model.config())
 
 # %% [markdown]
-# Lesson 2 showed that the winners of one search crowd into a few rows and columns. So the layer searches $H$ times.
-# Each **head** has its own query and its own sub-keys, and takes its own softmax. All heads read **one table** of
-# values:
+# Lesson 2 showed that the winners of one search crowd into a few rows and columns. To reach more of the table, the
+# layer searches $H$ times for each token. Each search is called a **head**, and the heads are numbered from 0. A head
+# has its own query and its own sub-keys, and takes its own softmax. But all heads read the **same table** of values. In
+# the formulas, a raised $h$ marks what belongs to head $h$, and is not a power:
 #
 # $$q^h = \operatorname{norm}(W_Q^h x), \qquad s^h_{ij} = A^h_i \cdot q^h_a + B^h_j \cdot q^h_b, \qquad
 # y^h = \sum_{m \in S^h} w^h_m V_m.$$
 #
-# The norm is BatchNorm, which gives each coordinate mean 0 and variance 1 over a batch. It spreads the queries over the
-# sub-keys, and [lesson 4](04-dead-slots.ipynb) shows what happens without it. Here are the slots that one real token
-# reads. Each head has a mark of its own, and a larger mark is a larger weight.
+# Here "norm" stands for BatchNorm. It shifts and scales each coordinate of the query, so that over a batch of tokens
+# the coordinate has mean 0 and variance 1. That helps different tokens to find different sub-keys. [Lesson
+# 4](04-dead-slots.ipynb) shows what happens without it.
+#
+# The next picture shows the slots that one real token reads. Each head has its own shape of mark, and a larger mark
+# means a larger weight.
 
 # %%
 trace = model.trace("The capital of the United")
@@ -60,27 +66,28 @@ print("Each head's weights sum to", trace.weights[-1].sum(-1).round(decimals=3).
 read_grid(trace.slots[-1], trace.weights[-1], model.config().sub_keys, side=360)
 
 # %% [markdown]
-# Each head keeps to its own few rows and columns. Since sub-keys belong to a head, "row 5" means something only once
-# you have said whose row 5.
+# The marks of one head line up in a few rows and columns, as in lesson 2. Each head has its own sub-keys, so row 5 can
+# look for one thing in head 0 and for something quite different in head 1.
 #
-# The $H$ reads must now become one output. There are two ways.
+# The $H$ heads' results must now become one output. We can add them up, or *concatenate* them: lay them end to end.
 
 # %%
 figures.two_combinations(torch.tensor([[1.0, 0, 2], [3, -1, 0], [0, 4, 1]]))
 
 # %% [markdown]
-# $$y = \sum_h y^h \qquad \text{or} \qquad y = (y^1, \dots, y^H).$$
+# $$y = \sum_h y^h \qquad \text{or} \qquad y = (y^0, \dots, y^{H-1}).$$
 #
-# | For an output of width $d$ | Summed, as in the paper | Concatenated, as in attention |
+# | For an output of width $d$ | Summed, as in Lample et al. | Concatenated, as in attention |
 # | --- | --- | --- |
 # | Width of a value | $d$ | $d / H$ |
 # | Numbers in the table | $N d$ | $N d / H$ |
 # | Multiply-adds to read | $H k d$ | $k d$ |
-# | A head writes to | the whole output | its own part of it |
-# | A slot adds | the same vector, whoever reads it | to another part for each head |
+# | A head writes to | the whole output | its own part of the output |
+# | A slot's value goes to | the same place, whichever head reads it | a different place for each head |
 #
-# The right of the picture shows that concatenation is a sum too, of reads that are padded with zeros. It is cheaper,
-# and it keeps the heads apart. It also stores less in each slot.
+# The right of the picture shows that concatenation can be seen as a sum too. Each head fills its own part of the
+# output, and adds zeros to the other parts. Concatenation is cheaper, and it keeps the heads' results apart. But its
+# values are narrower, so each slot stores less.
 #
 # ### Exercise 3.1: combine the heads
 #
@@ -88,7 +95,8 @@ figures.two_combinations(torch.tensor([[1.0, 0, 2], [3, -1, 0], [0, 4, 1]]))
 #
 # <details><summary>Hint</summary>
 #
-# One way removes the axis of the heads. The other merges it with the last axis.
+# To sum, add along the axis of the heads, which removes that axis. To concatenate, merge that axis with the last one,
+# as `flatten` does.
 #
 # </details>
 
@@ -104,21 +112,25 @@ def combine_heads(reads, combine):
 check(combine_heads)
 
 # %% [markdown]
-# Which is better? In this stored experiment a memory learns to imitate a feed-forward block of distilgpt2, so less
-# variance unexplained is better. Every variant reads 32 slots for a token. On the left, concatenated heads are tried
-# with equal slots, and with four times the slots, which gives the table its size back. On the right, the 32
-# reads are shared between more or fewer summed heads. The error bars show the spread over seeds.
+# Which is better? As in lesson 2, we trained memories to imitate a feed-forward block of distilgpt2, and stored the
+# results. The error is the variance unexplained, so lower is better. Every memory here reads 32 slots for each token.
+# The error bars show how much the results vary between random seeds.
+#
+# - The left panel compares summing with concatenation, for four heads. Concatenation has narrower values, and so a
+#   smaller table. To be fair to it, we also try it with four times as many slots, which makes the tables equally large.
+# - The right panel always sums, and shares the 32 reads between different numbers of heads.
 
 # %%
 results.plot("heads")
 
 # %% [markdown]
-# Summing wins here. It leaves 48% of the variance unexplained, against 58% for concatenation, and 55% with a table of
-# equal size. Heads help, up to a point: one head that reads 32 slots leaves 50%, and eight do no better than four.
+# Summing wins here. Its error is 48%<!-- heads.summed -->, against 58%<!-- heads.concat --> for concatenation, or
+# 55%<!-- heads.concat_large --> when concatenation has a table of equal size. More heads help, but only up to a point.
+# One head that reads all 32 slots has an error of 50%<!-- heads.one -->, and eight heads do no better than four.
 #
 # ## Where gradients flow
 #
-# Send one token through a small layer with one head, and call `backward`. Which parameters hear of it?
+# Send one token through a small layer with one head, and call `backward`. Which parameters get a gradient?
 
 # %%
 small = pkm.ProductKeyMemory(16, sub_keys=8, heads=1, k=4, key_dim=8, query_norm="none")
@@ -126,28 +138,36 @@ small(torch.randn(16)).square().sum().backward()
 figures.gradient_map(small)
 
 # %% [markdown]
-# Only the $k$ values that were read get a gradient, with the sub-keys of their rows and columns. So does $W_Q$, which
-# is not drawn.
+# Only the $k$ values that were read get a gradient, along with the sub-keys of their rows and columns. The query's
+# matrix $W_Q$ gets one too, but is not drawn.
 #
-# The choice of the set $S$ has no gradient, since a small change in the scores leaves it as it is. But the *weights*
-# within $S$ have one. Write
-# $g = \partial \mathcal{L} / \partial y$ for the gradient of the loss that arrives at the output. Then, for $m \in S$,
+# How can the sub-keys get a gradient? A small change in the scores does not change *which* slots are in the set $S$ of
+# winners, so that choice has no gradient. But it does change the winners' *weights*, and through them the output.
+#
+# Let $\mathcal{L}$ be the loss, and let $g = \partial \mathcal{L} / \partial y$ be its gradient with respect to the
+# layer's output. So $-g$ is the direction in which the loss would like the output to move. For a slot $m$ that was
+# read, the gradients of its value and of its score are
 #
 # $$\frac{\partial \mathcal{L}}{\partial V_m} = w_m \, g, \qquad
 # \delta_m = \frac{\partial \mathcal{L}}{\partial s_m} = w_m \; g \cdot (V_m - y).$$
 #
-# A value moves in proportion to its weight. Descent goes against $\delta_m$, so a score rises if its slot's value would
-# serve better than the present blend $y$, and falls if it would serve worse. From the scores, the gradient goes on to
-# the sub-keys and the query:
+# The first formula says that a value learns in proportion to the weight with which it was read.
+#
+# In the second, $V_m - y$ is the direction in which the output would move if slot $m$ got more weight. If that
+# direction lowers the loss, then $\delta_m$ is negative, and gradient descent raises the slot's score. So a slot's
+# score rises when its value is more useful than the present output $y$, and falls when it is less useful.
+#
+# A score is $A_i \cdot q_a + B_j \cdot q_b$, so the chain rule passes $\delta$ on to the sub-keys and the query. Here
+# $\delta_{ij}$ belongs to the slot in row $i$ and column $j$:
 #
 # $$\frac{\partial \mathcal{L}}{\partial A_i} = \sum_{j : (i, j) \in S} \delta_{ij} \, q_a, \qquad
 # \frac{\partial \mathcal{L}}{\partial q_a} = \sum_{(i, j) \in S} \delta_{ij} \, A_i,$$
 #
 # and likewise for $B$ and $q_b$. Two things follow.
 #
-# - A sub-key serves $n$ slots, so training one slot's key moves those of its whole row and column.
-# - Nothing tells the layer that a slot outside $S$ would have been better. A slot that is never read never learns a
-#   value. That is the subject of lesson 4.
+# - A sub-key is shared by $n$ slots. So when one slot is read, the keys of its whole row and column move.
+# - A slot outside $S$ gets no gradient, even if it would have been a better choice. So a slot that is never read never
+#   learns a value. That is the subject of lesson 4.
 #
 # ### Exercise 3.2: the gradient of the scores
 #
@@ -155,15 +175,17 @@ figures.gradient_map(small)
 #
 # <details><summary>Hint 1: the derivation</summary>
 #
-# For a softmax, $\partial w_{m'} / \partial s_m = w_{m'} ([m = m'] - w_m)$, where the bracket is 1 if they are equal
-# and 0 if not. Put that into $\partial y / \partial s_m = \sum_{m'} V_{m'} \, \partial w_{m'} / \partial s_m$, and look
-# for $y$ in what you get.
+# Start from $y = \sum_{m'} w_{m'} V_{m'}$, so that
+# $\partial y / \partial s_m = \sum_{m'} V_{m'} \, \partial w_{m'} / \partial s_m$. For a softmax,
+# $\partial w_{m'} / \partial s_m$ is $w_m (1 - w_m)$ when $m' = m$, and $-w_{m'} w_m$ otherwise. Put that in, and look
+# for the sum that equals $y$. Last, take the dot product with $g$.
 #
 # </details>
 #
 # <details><summary>Hint 2: the code</summary>
 #
-# `weights @ rows` is $y$. A matrix `(k, d)` times `g` gives all $k$ dot products at once.
+# `weights @ rows` is $y$, and `rows - y` holds $V_m - y$ for all $k$ slots. Multiplying a matrix of shape `(k, d)` by
+# `g` gives all $k$ dot products at once.
 #
 # </details>
 
@@ -185,34 +207,46 @@ check(score_gradient)
 #
 # <details><summary>Answer</summary>
 #
-# Nothing, in both cases. With $k = 1$ the output is the value, so $V_m - y = 0$. In general
-# $\sum_m \delta_m = g \cdot (y - y) = 0$, and a row that holds every winner gets just that sum. Keys learn only from a
-# contest between winners. To see it, set `k=1` in the first cell of this section.
+# Nothing, in both cases. With $k = 1$, the output is the one value that was read, so $V_m - y = 0$. To see this, set
+# `k=1` in the first cell of this section.
+#
+# For the second case, add up $\delta_m$ over all the winners. The weights sum to 1, so the total is
+# $g \cdot (y - y) = 0$. If all the winners lie in row $i$, then the gradient of $A_i$ is that total times $q_a$, which
+# is zero. That makes sense: raising $a_i$ would raise every winner's score by the same amount, and a softmax ignores
+# that. Keys learn only by shifting weight from one winner to another.
 #
 # </details>
 #
 # ## The jump in top-k
 #
-# We said that a small change leaves $S$ as it is. That fails where the $k$-th slot and the next one change places. Turn
-# the input of a small random memory slowly, and watch the weights. Look at the left panel first.
+# We said that a small change in the scores leaves the set of winners as it is. There is one exception: the moment when
+# the last winner is overtaken by the best slot that was not read. To see what happens then, we take a small random
+# memory with $k = 2$, turn its input slowly round a circle, and watch the weights. Look at the left panel first.
 
 # %%
 figures.weights_along_a_path(k=2)
 
 # %% [markdown]
-# A slot drops out while it still has weight, and the newcomer takes that weight over at once. Their scores are equal at
-# that point, but their values have nothing to do with each other. So the output jumps, by
+# A slot drops out while it still has a weight $w_{\text{last}}$, and the slot that replaces it takes over that weight
+# at once. The two slots have equal scores at that moment, but their values $V_{\text{out}}$ and $V_{\text{in}}$ are
+# unrelated. So the output jumps, by
 #
 # $$\Delta y = w_{\text{last}} \, (V_{\text{in}} - V_{\text{out}}),$$
 #
-# and the gradient knows nothing of it. To close the gap, a slot's weight must be zero at the moment that it leaves. So
-# find $k + 1$ slots, call the runner-up's score $s_*$, and weigh each winner by its lead:
+# and the gradient gives no warning of the jump. To remove it, we need a slot's weight to reach zero just as the slot
+# drops out.
+#
+# So search for $k + 1$ slots. The extra one is the **runner-up**: the best slot that is not read. Call its score $s_*$.
+# Then give each winner a weight in proportion to its **lead** over the runner-up, $e^{s_m} - e^{s_*}$. When a winner is
+# about to be overtaken, its lead is zero, as we wanted:
 #
 # $$w_m = \frac{e^{s_m} - e^{s_*}}{\sum_{m' \in S} \left(e^{s_{m'}} - e^{s_*}\right)}.$$
 #
-# That is **continuous top-k**, in the right panel; the plain kind is **hard top-k**. The output has no gaps now, though
-# it still has corners, and is steep where all $k + 1$ scores are close. The runner-up's value is not read, but its
-# score gets a gradient. With $k = 1$ the one weight would always be 1, so the method needs $k \ge 2$.
+# This is called **continuous top-k**, and the right panel shows it. The plain kind is called **hard top-k**. The output
+# no longer jumps. It still has corners, and it changes steeply where all $k + 1$ scores are close together.
+#
+# The runner-up's value is not read. Its score does get a gradient, because it appears in the formula. With $k = 1$ the
+# only weight would always be 1, so the method needs $k \ge 2$.
 
 # %%
 exploration(
@@ -221,8 +255,8 @@ exploration(
         "The input turns once round a circle. As k grows from 2 to 24, what happens to the jumps of hard top-k?",
         ["They get fewer and smaller", "They get more frequent, but smaller", "They get more frequent and larger"],
         "They get more frequent, but smaller",
-        "Further down the ranking the scores lie closer together, so slots change places more often. But a jump is in "
-        "proportion to the last weight, which is at most 1/k.",
+        "Further down the ranking the scores lie closer together, so the last winner is overtaken more often. But the "
+        "size of a jump is in proportion to that winner's weight. It is the smallest of k weights, so at most 1/k.",
     ),
     k=IntSlider(2, min=2, max=24),
 )
@@ -233,20 +267,21 @@ figures.jumps_against_k()
 # %% [markdown]
 # ### Exercise 3.3: weights without a jump
 #
-# Write the continuous weights. They must survive very large scores, and give no `nan` if all $k + 1$ scores tie.
-# *8 minutes.*
+# Write the continuous weights. They must be right even when the scores are very large or far apart, such as 200, 100
+# and 0. They must also contain no `nan` if all $k + 1$ scores tie. *8 minutes.*
 #
 # <details><summary>Hint 1</summary>
 #
-# `scores[:, -1:]` is the runner-up's score, in a shape that broadcasts. Subtracting one number from all of a token's
-# scores leaves the weights as they are, so subtract the best, as a softmax does.
+# `exp(200)` is too large for a float32. But you may subtract any one number from all of a token's scores, and the
+# weights stay the same. So subtract the best score, `scores[:, :1]`, before you call `exp`. The runner-up is the last
+# column, `[:, -1:]`.
 #
 # </details>
 #
 # <details><summary>Hint 2</summary>
 #
-# If all tie, every lead is 0. No weights that sum to 1 could be continuous there, so let them fade to zero: divide by
-# the sum of the leads, after `.clamp(min=1e-3)`.
+# If all the scores tie, every lead is 0, and the formula divides 0 by 0. To avoid that, apply `.clamp(min=1e-3)` to the
+# sum of the leads before you divide by it. Near a complete tie, the weights then fade to zero instead of summing to 1.
 #
 # </details>
 
@@ -264,22 +299,23 @@ def continuous_weights(scores):
 check(continuous_weights)
 
 # %% [markdown]
-# In the library this is `continuous=True`. Does the jump do harm? This stored experiment trains both forms on the same
-# imitation task, for three values of $k$. It measures their error, and how far the output moves where two slots change
-# places.
+# In the library this is `continuous=True`. Does the jump do any harm? In this stored experiment, both forms learn to
+# imitate the same feed-forward block as before, for three values of $k$. The left panel shows how far the output moves
+# when two slots change places. The right panel shows the error.
 
 # %%
 results.plot("continuous")
 
 # %% [markdown]
-# The jump is real: 23% of the output at $k = 2$, and 3% at $k = 32$. The continuous form removes it, and yet its error
-# is *higher* at every $k$. So the library keeps hard top-k, and offers the other for when you need a continuous
-# function.
+# The jump is real. It is 23%<!-- continuous.jump_2 --> of the output's length at $k = 2$, and
+# 3%<!-- continuous.jump_32 --> at $k = 32$. The continuous form removes it, and yet its error is *higher* at every $k$.
+# So the library uses hard top-k by default. Choose the continuous form only when you need an output without jumps.
 #
 # ## Sparse updates
 #
-# A token gives a gradient to at most $H k$ rows of the table. An ordinary optimiser does not know that. It is handed a
-# gradient as large as the table, nearly all zeros, and it visits every row. That is slow. Is it at least harmless?
+# A token gives a gradient to at most $H k$ rows of the table. An ordinary optimiser such as Adam does not know that. It
+# is handed a gradient as large as the table, nearly all zeros, and it works through every row. That is slow. Does it at
+# least leave the unread rows alone?
 
 # %%
 exploration(
@@ -298,16 +334,24 @@ exploration(
 figures.rows_that_move()
 
 # %% [markdown]
-# Under Adam, a row goes on moving long after it was read. The library's `make_optimizer` gives the table a **row-wise**
-# update instead. A row has no momentum. With $G_m$ for its gradient, it keeps one number $v_m$, a moving mean of the
-# squares, and both the mean and the row change only in a step that reads it:
+# Adam steps along a running average of past gradients, which is called *momentum*. So under Adam, a row goes on moving
+# long after it was read.
+#
+# The library's `make_optimizer` gives the table a **row-wise** update instead. It has no momentum, and it changes a row
+# only in a step that reads that row. For each row it keeps one number $v_m$, a running average of the squared entries
+# of the row's gradient $G_m$. As in Adam, the gradient is divided by the square root of that average. So the size of a
+# step does not depend on how large the row's gradients usually are:
 #
 # $$v_m \leftarrow \beta \, v_m + (1 - \beta) \operatorname{mean}(G_m^2), \qquad
 # V_m \leftarrow V_m - \eta \, \frac{G_m}{\sqrt{\hat v_m} + \epsilon}.$$
 #
-# Here $\beta$ sets how slowly the mean forgets, $\epsilon$ is tiny, and $\hat v_m$ is $v_m$ corrected for its start at
-# zero, as in Adam. Since a row is seldom read, its rate $\eta$ is by default ten times that of the other parameters.
-# Give both optimisers five steps of 8 tokens, and count.
+# Here $\beta$ is a little below 1, and sets how slowly the average forgets old gradients. The tiny $\epsilon$ prevents
+# a division by zero. The average starts at zero, so it is too small at first, and $\hat v_m$ is $v_m$ scaled up to
+# correct for that. The learning rate is $\eta$. A row is seldom read, so by default its rate is ten times that of the
+# other parameters.
+#
+# The next cell gives each optimiser five steps of 8 tokens. It counts the rows that the last step moved, and the
+# numbers that the optimiser has to store for the table, which are called its *state*.
 
 # %%
 optimizers = {"Adam": lambda layer: torch.optim.Adam(layer.parameters()), "row-wise": pkm.make_optimizer}
@@ -326,12 +370,14 @@ for name, make in optimizers.items():
 # %% [markdown]
 # ### Exercise 3.4: a sparse step
 #
-# Write the heart of it: one step of plain gradient descent on the table, straight from the reads. Change `values` in
-# place, and build nothing as large as the table. Mind that two tokens may read the same slot. *10 minutes.*
+# Write the simplest row-wise update: one step of plain gradient descent on the table, worked out directly from the
+# reads. Change `values` in place, and build no tensor that has a place for every slot. Remember that two tokens may
+# read the same slot. *10 minutes.*
 #
 # <details><summary>Hint 1</summary>
 #
-# Each of the $T k$ reads gives its row the gradient $w_m g$. Make those first, with the shape `(T * k, d)`.
+# There are $T k$ reads. Each gives the row that it read the gradient $w_m g$: the weight of the read, times the
+# gradient at that token's output. Work these out first, as a tensor of the shape `(T * k, d)`.
 #
 # </details>
 #
@@ -357,9 +403,9 @@ check(sparse_step)
 # %% [markdown]
 # ## Your layer
 #
-# Now put it together. The next cell looks in `my-layer` for the three parts that you saved in lessons 1 and 2, and runs
-# them through their checks again. For any that is missing, it keeps the library's. If your lessons do not share a
-# folder, as on Colab, paste your functions into a cell below it.
+# Now put it all together. The next cell looks in the folder `my-layer` for the three parts that you saved in lessons 1
+# and 2, and checks them again. If a part is missing, the cell uses the library's version. On Colab the lessons do not
+# share a folder, so paste your three functions into a new cell below this one.
 
 # %%
 from pkm_explore.course.own_layer import half_scores, pick_up, product_search, read_values
@@ -375,8 +421,9 @@ read_values, half_scores, product_search = pick_up(read_values, half_scores, pro
 #
 # ### Exercise 3.5: the whole layer
 #
-# The parameters are given, with the library's names, so that its weights will fit. Write `search` and `forward`, with
-# summed heads and the plain softmax. The first picture of this lesson is your plan. *15 minutes.*
+# `__init__` is written for you. Leave it as it is: its parameters have the same names as the library's, so that we can
+# load trained weights into your layer. Write `search` and `forward`. Sum the heads, and use hard top-k. The first
+# picture of this lesson is your plan. *15 minutes.*
 #
 # <details><summary>Hint 1: search</summary>
 #
@@ -430,8 +477,9 @@ class MyMemory(nn.Module):
 check(MyMemory)
 
 # %% [markdown]
-# Three last tests run once your layer passes. First, does it learn? Here it is a whole model by itself, and must
-# remember a random label, one of 16, for each of 500 random vectors.
+# Three last tests run once your layer passes its check. First, does it learn? We make 500 random vectors, and give each
+# a random label from 0 to 15. Your layer is the whole model here: its 16 outputs are the scores of the labels. It must
+# learn every vector's label by heart.
 
 # %%
 if check(MyMemory):
@@ -448,8 +496,9 @@ if check(MyMemory):
         optimizer.step()
 
 # %% [markdown]
-# Second, is it the same layer as the library's? Load the trained weights of `tiny` into it, and give both layers the
-# states of a real text. Put any text of up to 127 tokens in `read_sample(model, "...")`.
+# Second, does it compute the same as the library's layer? We load the trained weights of `tiny`'s memory into it, and
+# give both layers the same inputs, taken from a real text. To try a text of your own, of up to 127 tokens, write
+# `read_sample(model, "...")`.
 
 # %%
 sample = read_sample(model)
@@ -468,8 +517,9 @@ if check(MyMemory):
 # %% [markdown]
 # A difference in the last digits is rounding: the two layers add the same numbers in different orders.
 #
-# Third, take the library's layer out of a copy of the model, and put yours in. To be sure that the model depends on it,
-# empty your table afterwards.
+# Third, we take the library's layer out of a copy of the model, and put yours in. The loss, which measures how badly
+# the model predicts the text, should not change. Then we set your table to zero. If the model really uses your layer,
+# that should make the loss much worse.
 
 # %%
 if check(MyMemory):
@@ -485,17 +535,18 @@ if check(MyMemory):
         print(f"{name:>19}: loss {loss:.4f}, next token {model.tokenizer.decode([int(token)])!r} ({chance:.1%})")
 
 # %% [markdown]
-# If the first two lines agree, a language model has just run on your code. The library's layer adds options, a mask for
-# padding and faster kernels, but it computes what yours does.
+# If the first two lines agree, a language model has just run on your code. The library's layer has more options and is
+# faster on large inputs, but it computes what yours does.
 #
 # ## Recap
 #
-# - Each head has its own query, sub-keys and softmax. All heads share one table, and their reads are summed or
+# - Each head has its own query, sub-keys and softmax. All heads share one table, and their results are summed or
 #   concatenated.
-# - Gradients reach only the values that were read and their sub-keys. A score learns by $w_m \, g \cdot (V_m - y)$.
-# - Hard top-$k$ jumps where two slots change places. Weighing each slot by its lead over the runner-up removes the
-#   jump.
-# - Dense Adam visits every row, and moves rows that the step did not read. A row-wise update does neither.
+# - Gradients reach only the values that were read, and their sub-keys. The gradient of a score is
+#   $w_m \, g \cdot (V_m - y)$.
+# - With hard top-k, the output jumps when one slot replaces another. Weighting each slot by its lead over the runner-up
+#   removes the jump.
+# - Ordinary Adam works through every row, and moves rows that the step did not read. A row-wise update does neither.
 #
 # ## References
 #

@@ -1,15 +1,16 @@
 # %% [markdown]
 # # 4. Dead slots
 #
-# A slot learns only when it is read, so a memory of a thousand slots can end up living on a handful. You will make
-# that happen, watch it frame by frame, and then prevent it by changing one word.
+# A slot learns only when it is read. So a memory of a thousand slots can end up using only a handful of them, which is
+# called a **collapse**. In this lesson you make a memory collapse, watch it happen step by step, and then prevent it by
+# changing one setting.
 #
 # **Goals.**
 #
-# - Measure how evenly a memory is used, by usage and KL.
-# - Watch a memory collapse in a real training run, and find what provoked it.
-# - Write BatchNorm and sphering, and say which fault each of them cures.
-# - Keep padding out of the statistics.
+# - Measure how evenly a memory is used, with two numbers.
+# - Watch a memory collapse in a real training run, and find out why it did.
+# - Write two ways of normalising the queries, BatchNorm and sphering, and say which fault each of them cures.
+# - See how the padding in a batch can spoil BatchNorm, and prevent that.
 #
 # **Prerequisites.** The ideas of [lesson 3](03-the-layer.ipynb), but none of its answers. Mean, variance and
 # covariance. Exercise 4.3 uses eigenvectors.
@@ -43,20 +44,26 @@ index = tiny.slots().index
 usage_grid(index.slot_weights)
 
 # %% [markdown]
-# Two numbers sum up such a picture. Add up the weight $w_{tm}$ that each token $t$ gives to slot $m$, and scale the
-# totals to add up to 1:
+# We would like to sum up such a picture in numbers. Let $w_{tm}$ be the weight that token $t$ gives to slot $m$. Add up
+# each slot's weights over the whole text, and divide by the total for all slots. The result $z_m$ is slot $m$'s share
+# of all the weight:
 #
 # $$z_m = \frac{\sum_t w_{tm}}{\sum_{m'} \sum_t w_{tm'}}.$$
 #
-# **Usage** is the share of the $N$ slots that got any weight. The rest are **dead**. But one read in a million tokens
-# counts as use, so we also take the **KL divergence** of $z$ from even use:
+# The first measure is **usage**: the share of the $N$ slots that got any weight at all. The other slots are **dead**.
+# Usage is a generous measure, since a slot counts even if it is read only once in a million tokens. So we also measure
+# how far the shares $z_m$ are from being equal, with $1/N$ for every slot. That measure is the Kullback–Leibler
+# divergence, or **KL** for short:
 #
 # $$\text{usage} = \frac{|\{m : z_m > 0\}|}{N}, \qquad
 # \text{KL} = \sum_m z_m \ln \frac{z_m}{1/N} = \ln N + \sum_m z_m \ln z_m.$$
 #
-# With natural logarithms its unit is the *nat*. KL is 0 if all slots get the same weight, and $\ln N$ if one slot gets
-# it all. If $M$ slots share the weight evenly it is $\ln (N/M)$. So $e^{-\text{KL}}$ reads as "the share of the table
-# that is really at work".
+# KL is 0 if all slots get the same weight. It is $\ln N$ if one slot gets all of it. (With natural logarithms, its unit
+# is called the *nat*.)
+#
+# Here is a way to get a feel for KL. If $M$ slots share the weight equally and the rest get none, then KL is
+# $\ln (N/M)$, and so $e^{-\text{KL}} = M/N$. You can therefore read $e^{-\text{KL}}$ as the share of the table that is
+# really at work.
 
 # %%
 sentence = tiny.trace("The river flows north into the sea.")
@@ -66,21 +73,23 @@ for tokens, totals in [(index.tokens, index.slot_weights), (len(sentence.tokens)
     print(f"{tokens:>9,} tokens: usage {use.usage:6.1%}, KL {use.kl:.2f}, at work {math.exp(-use.kl):5.1%}")
 
 # %% [markdown]
-# That is one memory, measured twice. On one sentence it looks almost dead, because $T$ tokens can read at most $THk$
-# slots. **Usage and KL mean nothing without the number of tokens beside them.**
+# Both lines describe the same memory. On one sentence it looks almost dead, but only because the sentence is short.
+# With $H$ heads that each read $k$ slots, $T$ tokens can read at most $THk$ slots. **So whenever you report usage or
+# KL, say how many tokens were read.**
 #
 # ### Exercise 4.1: usage and KL
 #
-# Compute both numbers from a record of reads. A dead slot adds nothing to the sum, as $z \ln z \to 0$. *10 minutes.*
+# Compute both numbers from a list of the slots that were read and their weights. A dead slot adds nothing to the sum in
+# KL, because $z \ln z$ tends to 0 as $z$ does. *10 minutes.*
 #
-# <details><summary>Hint</summary>
+# <details><summary>Hint 1</summary>
 #
-# Many tokens read the same slot, and `totals[slots] += weights` would keep only one of them. Look up `index_add` or
-# `bincount`.
+# First add up the weights of each slot. Several tokens may read the same slot, and `totals[slots] += weights` would
+# keep only one of their weights. Look up `index_add` or `bincount`, which keep them all.
 #
 # </details>
 #
-# <details><summary>Another hint</summary>
+# <details><summary>Hint 2</summary>
 #
 # To PyTorch, `0 * log(0)` is NaN. Leave the dead slots out, or use `torch.xlogy`.
 #
@@ -102,11 +111,12 @@ check(usage_and_kl)
 # %% [markdown]
 # ## Watch a collapse
 #
-# The task is to learn 2,048 made-up facts by heart. Each is a random vector with one of 32 labels. The model is one
-# ordinary layer, and on top of it a memory of $32^2$ slots whose output is the 32 logits.
+# The task is to learn 2,048 made-up facts by heart. Each fact is a random vector with one of 32 labels. The model is a
+# linear layer, then GELU, and then a memory of $32^2$ slots. The memory's 32 outputs are the *logits*: the scores that
+# a softmax turns into the labels' probabilities.
 #
-# **This run is set up to fail.** Its queries are not normalised, and its learning rate of 0.1 is a hundred times
-# Adam's default. That makes the damage show within seconds. We will take these causes apart afterwards.
+# **This run is set up to fail.** Its queries are not normalised, and its learning rate of 0.1 is a hundred times Adam's
+# default. That makes the damage show within seconds. Afterwards we will find out which of these causes matters more.
 
 # %%
 torch.manual_seed(0)
@@ -138,8 +148,8 @@ exploration(
         "loss. How many are read after 300 steps?",
         ["Nearly all", "About half", "Fewer than one in ten"],
         "Fewer than one in ten",
-        "The gradient knows only the slots that were read, so nothing pulls towards the others. Watch the left panel "
-        "as you leave step 0: a single step makes the queries alike, and so they find the same slots.",
+        "Only the slots that were read get a gradient, so nothing draws the queries towards the others. Watch the left "
+        "panel as you leave step 0. A single step makes the queries alike, and so they find the same slots.",
     ),
     step=SelectionSlider(options=collapse.STEPS),
 )
@@ -148,25 +158,29 @@ exploration(
 collapse.strip(collapsing, steps=[0, 3, 12, 45, 120, 300])
 
 # %% [markdown]
-# Slots die in whole rows and columns. A sub-key that never makes its half's best $k$ takes all its $n$ slots with it.
+# Slots die in whole rows and columns. If a sub-key is never among the best $k$ of its half, then none of the $n$ slots
+# that share it can be read.
 #
 # ### Why the queries drift
 #
-# Write each query as the mean of all queries plus a part of its own, $q = \mu + q'$. A slot's score is then
+# Let $\mu$ be the mean of all the queries. Any one query is then $q = \mu + q'$, where $q'$ is the part that depends on
+# the input. A slot's score splits in the same way:
 #
 # $$s_m = \underbrace{K_m \cdot \mu}_{\text{the same for every input}} + K_m \cdot q'.$$
 #
-# When $\mu$ is large beside $q'$, the first term picks the winners, and every input reads the same slots. Three
-# things then keep it so.
+# If $\mu$ is much longer than $q'$, the first term decides which slots win. That term is the same for every input, so
+# every input reads the same slots. Three effects push the memory into this state and keep it there.
 #
-# 1. **The winners take the gradient.** An unread slot's value gets none, nor does an unread sub-key.
-# 2. **Large steps build $\mu$.** GELU's outputs are mostly positive, so all inputs $x$ to the memory share a common
-#    part. Any change to the query matrix moves all queries together by way of that part.
-# 3. **The softmax saturates.** As the scores grow, the best slot's weight nears 1. The gradient on the scores nears 0,
-#    and the keys have little left to steer by.
+# 1. **Large steps make $\mu$ grow.** GELU's outputs are mostly positive, so all the inputs to the memory point in
+#    roughly the same direction. A large change to the query's matrix therefore moves all the queries in roughly the
+#    same direction too.
+# 2. **Only the winners learn.** The values and sub-keys that are not read get no gradient, so nothing brings them back.
+# 3. **The softmax saturates.** As the scores grow, the best slot's weight gets close to 1. The output is then almost
+#    that slot's value, and as lesson 3 showed, the scores get almost no gradient. So the keys stop learning.
 #
-# That is a story, so test it. Here are two controls, each with one thing changed: a gentle rate (for all but the
-# values), and tanh, whose outputs are centred on 0.
+# So far this is only an explanation, and we should test it. Here are two *controls*: runs that differ from the first in
+# just one thing. One has a gentle learning rate, for everything but the values. The other uses tanh in place of GELU,
+# because the outputs of tanh are centred on 0.
 
 # %%
 collapse.last_frames(
@@ -178,22 +192,33 @@ collapse.last_frames(
 )
 
 # %% [markdown]
-# At the gentle rate nothing collapses: usage *rises*, and the facts are learned. With tanh the queries share no
-# direction and more slots survive, but the softmax still saturates and little is learned. So the rate is the main
-# culprit, and the common part makes it worse.
+# In the table, a mean cosine near 1 says that the queries all point the same way. A largest weight near 1 says that the
+# softmax has saturated.
 #
-# A memory without normalisation is thus not doomed. It is fragile. And size adds to the trouble: Lample et al. found
-# that large memories are used more fully when their queries are normalised.
+# At the gentle rate nothing collapses: usage *rises*, and the facts are learned. With tanh, the queries no longer point
+# the same way, and more slots survive. But the softmax still saturates, and little is learned. So the high learning
+# rate is the main cause, and GELU's positive outputs make it worse.
+#
+# So a memory without normalisation does not always collapse, but it is fragile. Large memories are more at risk: Lample
+# et al. found that they use more of their slots when their queries are normalised.
 #
 # ## Two faults, two cures
 #
-# To see what a cure must do, shrink the memory until it can be drawn. Each half of the query has two coordinates. Its
-# 16 sub-keys point evenly around a circle, and $k = 1$. So the *direction* of $q_a$ picks the row, and the direction of
-# $q_b$ picks the column.
+# To see what a cure must do, we use a memory that is small enough to draw. Each half of the query has two coordinates,
+# so it is a point in a plane. Each half has 16 sub-keys, spread evenly around a circle, and $k = 1$. The best sub-key
+# is the one that points most nearly the same way as the half query. So the *direction* of $q_a$ picks the row, and the
+# direction of $q_b$ picks the column.
 #
-# The queries can have two faults. An **offset** moves them all one way. A **correlation** makes the second half a
-# near copy of the first. And there are two cures to try. **BatchNorm** gives each coordinate mean 0 and variance 1.
-# **Sphering** does that, and also removes the correlations between coordinates.
+# The queries can have two faults.
+#
+# - With an **offset**, their mean is far from zero, so they all point in much the same direction.
+# - With a **correlation**, the second half of each query is nearly a copy of its first half.
+#
+# There are two cures to try.
+#
+# - **BatchNorm** shifts and scales each coordinate, so that it has mean 0 and variance 1.
+# - **Sphering** does that too, and also removes the correlations between the coordinates. Its name comes from its
+#   effect: a stretched cloud of queries becomes a round one.
 
 # %%
 exploration(
@@ -203,8 +228,9 @@ exploration(
         "correlated, and about half of the slots are dead. What does BatchNorm do about it?",
         ["It revives nearly all of them", "It revives many of them", "Next to nothing"],
         "Next to nothing",
-        "Each coordinate has mean 0 and variance 1 already. The row still gives the column away, so only slots near "
-        "the diagonal are read. Try sphering. Then set the correlation to 0, raise the offset, and try both again.",
+        "Each coordinate has mean 0 and variance 1 already, so BatchNorm changes nothing. The two halves still point "
+        "the same way, so row i comes with a column near i, and only slots near the diagonal are read. Try sphering. "
+        "Then set the correlation to 0, raise the offset, and try both cures again.",
     ),
     offset=FloatSlider(0, min=0, max=4, step=0.5),
     correlation=FloatSlider(0.98, min=0, max=0.98, step=0.07),
@@ -215,8 +241,9 @@ exploration(
 query_spread.faults_and_cures(offset=4, correlation=0.98)
 
 # %% [markdown]
-# The lower row is a fault peculiar to product keys. Every sub-key is in use, yet many *pairs* are not. To fill the
-# grid, the two halves must vary independently.
+# The lower row of the figure shows the correlation, a fault that only product keys have. Every sub-key is in use, but
+# each row is only ever chosen together with a few of the columns. So many slots are dead. To reach the whole grid, the
+# two halves of the query must vary independently of each other.
 #
 # ### BatchNorm
 #
@@ -225,8 +252,10 @@ query_spread.faults_and_cures(offset=4, correlation=0.98)
 # $$\mu_c = \frac{1}{T} \sum_t q_{tc}, \qquad \sigma_c^2 = \frac{1}{T} \sum_t (q_{tc} - \mu_c)^2, \qquad
 # \hat q_{tc} = \frac{q_{tc} - \mu_c}{\sqrt{\sigma_c^2 + \epsilon}}.$$
 #
-# The shared term $K_m \cdot \mu$ is gone, and the queries can no longer grow with the weights below them. The library
-# then applies a learned gain and shift, as BatchNorm usually does.
+# The queries now have the mean zero, so the term $K_m \cdot \mu$ that all inputs shared is gone. They also have a fixed
+# variance, so they stay the same size even if the weights of the earlier layers grow. The tiny $\epsilon$ prevents a
+# division by zero. In a real layer, each coordinate is then multiplied by a learned *gain*, and a learned *shift* is
+# added.
 #
 # ### Exercise 4.2: BatchNorm
 #
@@ -253,19 +282,31 @@ check(batch_normalise)
 # %% [markdown]
 # ### Sphering
 #
-# BatchNorm uses only the diagonal of the covariance matrix $\Sigma$. Sphering uses all of it. With the eigenvectors of
-# $\Sigma$ as the columns of $U$, and its eigenvalues on the diagonal of $\Lambda$:
+# The covariance matrix $\Sigma$ of the queries holds each coordinate's variance on its diagonal. Its other entries say
+# how pairs of coordinates vary together. BatchNorm uses only the diagonal, and sphering uses all of it.
+#
+# Picture the queries as a stretched cloud of points. The eigenvectors of $\Sigma$ are the axes of that cloud, and each
+# eigenvalue is the variance along one axis. Put the eigenvectors in the columns of a matrix $U$, and the eigenvalues on
+# the diagonal of $\Lambda$. Then
 #
 # $$\Sigma = \frac{1}{T} \sum_t (q_t - \mu)(q_t - \mu)^\top = U \Lambda U^\top, \qquad
 # \hat q = U \Lambda^{-1/2} U^\top (q - \mu).$$
 #
-# Read it from the right: centre the cloud, turn it onto its own axes, squeeze each axis to variance 1, and turn it
-# back. The new covariance is the identity. This form of whitening is called ZCA.
+# Read the second formula from right to left.
+#
+# 1. Subtracting $\mu$ moves the cloud's centre to zero.
+# 2. $U^\top$ turns the cloud, so that its axes lie along the coordinate axes.
+# 3. $\Lambda^{-1/2}$ scales each axis to variance 1. The cloud is now round.
+# 4. $U$ turns it back.
+#
+# The new covariance is the identity matrix. Elsewhere you may see this called ZCA whitening.
 #
 # <details><summary>The cloud is round before the last turn. Why turn it back?</summary>
 #
-# Eigenvectors have no fixed sign, and swap places when two eigenvalues cross. Without the last $U$, a tiny change in
-# $\Sigma$ could flip or swap coordinates, and send every query to other slots. With it, signs and order cancel.
+# If $u$ is an eigenvector, then so is $-u$, and the computer may return either. It also lists the eigenvectors in the
+# order of their eigenvalues, and that order can change. So without the last $U$, a tiny change in $\Sigma$ could flip
+# or swap the coordinates of every query, and send it to other slots. The last $U$ has the same flips and swaps as
+# $U^\top$, and so undoes them.
 #
 # </details>
 #
@@ -273,14 +314,14 @@ check(batch_normalise)
 #
 # Sphere a batch of queries. You may assume that no eigenvalue is near 0. *15 minutes.*
 #
-# <details><summary>Hint</summary>
+# <details><summary>Hint 1</summary>
 #
 # `eigenvalues, U = torch.linalg.eigh(covariance)`. The power $-1/2$ applies to the eigenvalues, not to the entries of
 # $\Sigma$.
 #
 # </details>
 #
-# <details><summary>Another hint</summary>
+# <details><summary>Hint 2</summary>
 #
 # Your queries are rows, so the matrix goes on their right. It is symmetric, and needs no transposing.
 #
@@ -300,20 +341,21 @@ def sphere(queries):
 check(sphere)
 
 # %% [markdown]
-# The library follows Rae et al. and spheres by a *moving* mean and covariance, which one small batch cannot upset.
+# One small batch gives a noisy estimate of $\Sigma$. So the library follows Rae et al., and uses running averages of
+# the mean and the covariance over many batches.
 #
 # ## The rescue
 #
-# Now repeat the doomed run. The facts, the first weights and the reckless rate stay as they were. Only the word given
-# to `query_norm` changes. Press Play.
+# Now repeat the run that collapsed. The facts, the initial weights and the far too high learning rate stay as they
+# were. Only the setting `query_norm` changes. Press Play under the figure to watch the training.
 
 # %%
 films = {"none": collapsing, "batch": train("batch"), "sphering": train("sphering")}
 collapse.side_by_side(films)
 
 # %% [markdown]
-# LayerNorm is the other norm that comes to mind, so let it compete too. It normalises each query on its own, across
-# its coordinates.
+# Transformers often use LayerNorm, so let us try that too. BatchNorm takes one coordinate, and normalises it across the
+# tokens. LayerNorm takes one token's query, and normalises it across its coordinates.
 
 # %%
 films["layer"] = train("layer")
@@ -323,26 +365,27 @@ collapse.curves(films)
 collapse.last_frames(films)
 
 # %% [markdown]
-# With BatchNorm or sphering, hundreds of slots stay alive and the model learns. LayerNorm helps too, since it
-# stops the queries from growing. But it never compares one query with another, so it cannot remove what they share.
-# Its queries stay more alike, and its KL higher.
+# With BatchNorm or sphering, hundreds of slots stay alive and the model learns. LayerNorm helps too, since it stops the
+# queries from growing. But it looks at one query at a time, so it cannot see or remove the offset that they all share.
+# Its queries stay more alike, and its KL stays higher.
 #
-# The rescue is not complete. The run at the gentle rate, with no normalisation at all, beat every row of this table. A
-# norm makes a bad rate survivable, and is no substitute for a good one. And this is one seed: pass another to `train`
-# before you trust a small gap.
+# The rescue is not complete. The earlier run at the gentle rate had no normalisation at all, and it beat every row of
+# this table. Normalising helps a memory to survive a bad learning rate, but a good rate is better still. Note also that
+# these runs used one random seed. Before you trust a small gap, pass another `seed` to `train`.
 #
 # ## The padding trap
 #
-# Texts differ in length, so a batch is filled up with padding. The loss ignores it. BatchNorm does not, unless it is
-# told to.
+# The texts in a batch differ in length, so the shorter ones are filled up with dummy tokens, called **padding**. The
+# loss ignores the padding. But BatchNorm counts it in its mean and variance, unless it is told which tokens are real.
 #
-# Say that a share $p$ of the batch is padding, whose queries all equal $q_\text{pad}$, and that the real queries have
-# the mean $\mu$. BatchNorm subtracts the mean of the whole batch, which leaves the real queries with the mean
+# Say that a share $p$ of the batch is padding, and that every padding token has the same query, $q_\text{pad}$. Let the
+# real queries have the mean $\mu$. The mean of the whole batch is then $(1 - p)\,\mu + p\,q_\text{pad}$. BatchNorm
+# subtracts that, which leaves the real queries with the mean
 #
 # $$\mu - \big((1 - p)\,\mu + p\,q_\text{pad}\big) = p\,(\mu - q_\text{pad}).$$
 #
-# That is an offset, made by the very layer that should remove it. Below, the same 2,048 real tokens go through an
-# untrained memory, with more and more padding beside them.
+# This is not zero. So BatchNorm, which should remove an offset, has left one in. Below, the same 2,048 real tokens go
+# through an untrained memory, with more and more padding beside them.
 
 # %%
 torch.manual_seed(2)
@@ -359,8 +402,9 @@ def real_queries(share, masked):
 query_spread.padding(memory, real_queries, shown=0.75)
 
 # %% [markdown]
-# With the padding counted, the real queries slide off centre (left), and use grows less even (right). Nothing crashes,
-# so this bug is easy to miss. With the library's layer, the cure is to call `memory(x, mask)`.
+# When the padding is counted, the real queries slide off centre (left), and the slots are used less evenly (right).
+# Nothing crashes, so this bug is easy to miss. The cure is a **mask**: a tensor that is True at the real tokens and
+# False at the padding. With the library's layer, call `memory(x, mask)`.
 #
 # ### Exercise 4.4: leave the padding out
 #
@@ -386,8 +430,10 @@ def normalise_real_tokens(queries, mask):
 check(normalise_real_tokens)
 
 # %% [markdown]
-# Batch statistics hide a second trap. Through them, a token's output depends on the tokens *after* it, which a language
-# model must not see. In evaluation mode the layer uses stored averages, and the leak closes.
+# BatchNorm has a second trap. The batch's mean and variance include the tokens that come *later* in the text. So a
+# token's output depends a little on the tokens after it, which a language model is meant to predict and must not see.
+# In evaluation mode, the layer uses averages that it stored during training, and this leak is closed. The next cell
+# changes the end of a text, and looks at the output for its first token.
 
 # %%
 text, other_ending = inputs[:8], torch.cat([inputs[:4], inputs[100:104]])
@@ -401,30 +447,35 @@ for mode in ("train", "eval"):
 #
 # ## Does it matter at a sensible rate?
 #
-# Our collapse was provoked. In this stored experiment nothing is: memories of three sizes learn to imitate a
-# feed-forward block of distilgpt2, from its real hidden states. Each kind of normalisation gets the best of the same
-# three learning rates.
+# We provoked our collapse on purpose. Does normalising also matter in ordinary training? In this stored experiment,
+# memories of three sizes learn to imitate a feed-forward block of distilgpt2, as in lesson 2. Each kind of
+# normalisation was tried with the same three learning rates, and its best result is shown.
 #
-# Follow each line to the right, as the memory grows. Usage should stay high, and the other two panels low. A bar is one
-# standard deviation over seeds. All sizes are measured on the same 32,768 tokens, so some fall in usage is to be
-# expected of any large memory: compare the lines with each other.
+# Follow each line to the right, as the memory grows. High usage is good, and so are a low KL and a low error (the
+# variance unexplained). The error bars show how much the results vary between seeds, as one standard deviation. Every
+# size is measured on the same 32,768 tokens, so usage falls somewhat in any large memory. Compare the lines with each
+# other, and not with 100%.
 
 # %%
 results.plot("query_norms")
 
 # %% [markdown]
-# It matters, but less than our collapse suggests. With no norm, use is the least even at every size, and at $128^2$
-# slots a fifth are dead, against 6% with BatchNorm. Yet the error differs by only about one point. And sphering, which
-# keeps the most slots alive, has the *highest* error. Usage is a symptom to watch, and not the goal. BatchNorm has the
-# lowest error, and is the library's default.
+# Normalising matters, but less than our collapse suggests. Without it, the slots are used least evenly at every size.
+# At $128^2$ slots, 21%<!-- query_norms.dead_none --> of them are dead, against 6%<!-- query_norms.dead_batch --> with
+# BatchNorm. Yet the errors differ by only about 1<!-- query_norms.gap --> percentage point. And sphering, which keeps
+# the most slots alive, has the *highest* error. So watch usage as a warning sign, but do not treat it as the goal.
+# BatchNorm has the lowest error.
 #
 # ## Recap
 #
-# - A slot learns only when it is read. No gradient reaches a dead slot: it comes back only if a query happens by.
-# - Usage counts the slots that got any weight, and KL says how unevenly. Give the number of tokens with both.
-# - An offset in the queries kills rows and columns. A correlation between the halves kills pairs.
+# - A slot learns only when it is read. No gradient reaches a dead slot, so it comes back only if a query happens to
+#   find it.
+# - Usage is the share of slots that got any weight. KL says how unevenly the weight is spread. Give the number of
+#   tokens with both.
+# - An offset in the queries kills whole rows and columns. A correlation between the halves kills single slots, although
+#   every row and column is in use.
 # - BatchNorm removes the offset. Sphering removes the correlation too. LayerNorm guarantees neither.
-# - Our collapse came from a reckless learning rate. Normalising made it survivable.
+# - Our collapse came from a far too high learning rate. Normalising the queries let the memory survive it.
 # - Mask the padding, and measure in evaluation mode.
 #
 # ## References

@@ -1,13 +1,13 @@
 # %% [markdown]
 # # 5. Capacity
 #
-# The promise of a memory is many more weights for hardly any more work. You will test it on facts that no rule can
-# compress, against five rivals, and then learn how far such a test can be trusted.
+# A memory promises many more weights for hardly any more work. You will test that promise on facts that can only be
+# learned by heart, and compare the memory with five rivals. Then you will see how far such a test can be trusted.
 #
 # **Goals.**
 #
-# - Fill a feed-forward block with facts until it overflows, and count what it holds in bits.
-# - Place product keys among their relatives: a mixture of experts, flat keys, and a cache of past states.
+# - Give a feed-forward block more and more facts until it is full, and count what it holds in bits.
+# - Compare product keys with their relatives: flat keys, a mixture of experts, and a cache.
 # - Compare models fairly, at equal work and at equal size.
 # - Say what an error bar does and does not tell you.
 #
@@ -33,9 +33,9 @@ from pkm_explore.course.rivals import Cache, Experts, FeedForward
 # %% [markdown]
 # ## Facts that cannot be compressed
 #
-# On real text, it is hard to tell what a model has stored from what it has worked out. So we take away everything that
-# could be worked out. A **fact** here is a random input of width $d = 16$, with one of $C = 64$ labels drawn at random.
-# Like a name and its telephone number, one fact tells you nothing about another.
+# On real text, it is hard to tell what a model has stored from what it has worked out by a rule. So we use data that
+# follows no rule. A **fact** here is a random input vector of width $d = 16$, with one of $C = 64$ labels drawn at
+# random. As with names and telephone numbers, one fact tells you nothing about another.
 
 # %%
 d, C = 16, 64
@@ -49,15 +49,18 @@ def random_facts(count, seed=0):
 capacity.fact_cards(*random_facts(5))
 
 # %% [markdown]
-# There is no test set, since there is nothing to generalise to. We train on $F$ facts, and ask for the same ones back.
+# There is no separate test set, because no model could guess the label of an input that it has not seen. We train on
+# $F$ facts, and then ask for the same ones back.
 #
-# A label is worth $\log_2 C = 6$ bits, so a model that gets every fact right holds at least $6F$ bits. One that gets
-# only a share $p$ right needs fewer. By Fano's inequality, it holds at least
+# How much has a model stored? Naming one of $C = 64$ labels takes $\log_2 C = 6$ bits. So a model that gets every fact
+# right must hold at least $6F$ bits. A model that gets only a share $p$ of them right can manage with fewer. A result
+# from information theory, Fano's inequality, says that it holds at least
 #
 # $$F \left[ \log_2 C + p \log_2 p + (1 - p) \log_2 \frac{1 - p}{C - 1} \right] \text{ bits}.$$
 #
-# The last two terms take away what you would still have to be told: whether the model's answer is right, and if not,
-# which of the other $C - 1$ labels is. At $p = 1/C$, which is blind guessing, the bracket is 0.
+# The first term in the bracket is the 6 bits of a whole label. The other two are negative. They subtract what you would
+# still need to be told after hearing the model's answer: whether that answer is right, and if it is not, which of the
+# other $C - 1$ labels is. A model that only guesses has $p = 1/C$, and then the bracket is 0.
 #
 # ### Exercise 5.1: from accuracy to bits
 #
@@ -84,8 +87,9 @@ check(bits_learned)
 # %% [markdown]
 # ## Fill a block until it overflows
 #
-# Every model in this lesson is one block, followed by a linear layer that gives the $C$ logits. Every one gets the same
-# 320 steps. Each has its own learning rate: the best of 0.01, 0.03 and 0.1, in a trial on other facts.
+# Every model in this lesson is one block, followed by a linear layer that gives a score to each of the $C$ labels. The
+# next cell defines five kinds of block, which we will look at shortly. All of them train for 320 steps. Each has its
+# own learning rate: whichever of 0.01, 0.03 and 0.1 did best in a trial on other facts.
 
 # %%
 MEMORY = {"sub_keys": 32, "heads": 2, "k": 4, "key_dim": 16, "query_norm": "batch"}
@@ -131,17 +135,18 @@ filled = {name: [share_learned(name, count) for count in counts] for name in ("f
 capacity.filling(counts, filled, C)
 
 # %% [markdown]
-# Both hold 512 facts. But the feed-forward block's bits peak at a few thousand: it is full. The memory overflows too,
-# at a few times as many.
+# Both can hold 512 facts. With more facts, the feed-forward block's bits stop growing at a few thousand: the block is
+# full. The memory fills up too, but only at a few times as many bits.
 #
-# Past the peak, the bits can even fall. More facts get fewer repetitions each, and a half-learned fact earns nothing
-# in a count of right answers. So read the peaks as what 320 steps can store, and not as hard limits.
+# Past the peak, the bits can even fall, for two reasons. The number of steps is fixed, so with more facts each one is
+# seen less often. And we count only right answers, so a fact that is half learned earns nothing. The peaks show what
+# 320 steps of training can store. They are not absolute limits.
 #
 # ## Six ways to hold a fact
 #
-# The memory has far more weights. The feat is to have them without *using* them all. Below, a square is $d$ stored
-# numbers. It is coloured if one particular input needs it. So the area of a block is its size, and the coloured area is
-# its cost.
+# The memory holds more because it has far more weights. What is special is that any one input uses only a few of them.
+# In the picture below, each square stands for $d$ stored numbers. A square is coloured if one particular input needs
+# it. So the whole area of a block shows its size, and the coloured area shows the work for one input.
 
 # %%
 inputs, labels = random_facts(2048)
@@ -149,7 +154,10 @@ blocks = {name: make().eval() for name, (make, _) in BLOCKS.items()} | {"cache":
 capacity.footprints(blocks, inputs[0])
 
 # %% [markdown]
-# All six score some keys, and add up values by those scores. They differ in how much they can skip.
+# All six compare the input with some keys, and use the scores to blend some values. They differ in how much they can
+# skip. The last column of the table counts the work. For the two memories, its three terms are for making the query,
+# scoring the keys and reading the values, in each of $H$ heads. The experts and the cache are new, and the next two
+# sections explain them.
 #
 # | Block | It scores | It reads | Multiplications for one input |
 # | --- | --- | --- | --- |
@@ -161,27 +169,29 @@ capacity.footprints(blocks, inputs[0])
 #
 # ### A mixture of experts
 #
-# Cut a wide feed-forward block into $G$ small ones, the **experts**. A **router** $R$ has one row for each. The best
-# $k$ experts, the set $S$, run, and the others are skipped:
+# Cut a wide feed-forward block into $G$ small blocks, called **experts**. Expert $g$ has the keys $K^{(g)}$ and the
+# values $V^{(g)}$. A matrix $R$, called the **router**, has one row for each expert, and gives each a score. Only the
+# $k$ experts that score best are run. We call their set $S$, and blend their outputs by a softmax of their scores:
 #
 # $$s = Rx, \qquad w_g = \frac{e^{s_g}}{\sum_{g' \in S} e^{s_{g'}}}, \qquad
 # y = \sum_{g \in S} w_g \, V^{(g)\top} \operatorname{ReLU}\big(K^{(g)} x\big).$$
 #
-# Score, take the best $k$, softmax, add up: you have met this before. **A memory is a mixture of very many experts,
-# each of which is a constant vector.** The router is a matrix of flat keys, and product keys are what makes a router
-# for a million experts affordable.
+# You have met these steps before: score, take the best $k$, apply a softmax, and add up. **A memory is a mixture of
+# very many experts, in which each expert simply returns a fixed vector, its value.** The rows of the router play the
+# part of flat keys. With a million experts, such a router would be far too slow, and that is the problem that product
+# keys solve.
 #
 # ### Exercise 5.2: a mixture of experts
 #
 # Write that formula for one input. *15 minutes.*
 #
-# <details><summary>Hint</summary>
+# <details><summary>Hint 1</summary>
 #
 # `scores, chosen = (router @ x).topk(k)`. Take the softmax after choosing. A loop over the chosen experts is fine.
 #
 # </details>
 #
-# <details><summary>Another hint</summary>
+# <details><summary>Hint 2</summary>
 #
 # Expert `g` gives `(keys[g] @ x).relu() @ values[g]`.
 #
@@ -203,14 +213,18 @@ check(mixture_of_experts)
 # %% [markdown]
 # ### A cache of past states
 #
-# The other five *learn* their keys and values. A cache just writes down what it has seen: each state $e_t$ as a key,
-# and its label $c_t$ as the value. To answer a query, the states vote, and similar ones count for more:
+# The other five blocks *learn* their keys and values. A **cache** just writes down what it has seen. It stores each
+# input, or *state*, $e_t$ as a key, and that input's label $c_t$ as the value. To answer a query $q$, every stored
+# state votes for its own label. States that are more like the query get a larger vote $w_t$, and $P(c)$ is the total
+# vote for the label $c$:
 #
 # $$w = \operatorname{softmax}(\theta\, q \cdot e_1, \dots, \theta\, q \cdot e_F), \qquad
 # P(c) = \sum_{t \,:\, c_t = c} w_t.$$
 #
-# Queries and states are scaled to length 1, and $\theta$ sets how sharp the vote is. A cache learns a fact at first
-# sight, with no gradient. But it grows with everything it sees, and never merges two entries into a rule.
+# Queries and states are scaled to length 1, so their dot product is the cosine of the angle between them. The larger
+# $\theta$ is, the more of the vote goes to the nearest state. A cache learns a fact the first time that it sees it,
+# with no gradient descent. But it grows with everything that it sees, and it never combines several entries into a
+# rule.
 #
 # ### Exercise 5.3: let the cache vote
 #
@@ -238,8 +252,8 @@ check(cache_vote)
 # %% [markdown]
 # ## The contest
 #
-# Each block gets 2,048 facts, three times over. A seed draws new facts, new first weights and new batches. This cell
-# takes some seconds.
+# Each block now learns 2,048 facts. We repeat this with three random seeds, and each seed gives new facts, new initial
+# weights and new batches. This cell takes some seconds.
 
 # %%
 learned, models = {name: [] for name in blocks}, {}
@@ -251,20 +265,20 @@ for seed in range(3):
 capacity.league_table(blocks, learned, d)
 
 # %% [markdown]
-# The counts leave out the last linear layer, which is the same for all that have one. Read the table twice, because
-# "fair" has two meanings.
+# The counts leave out the last linear layer, which is the same size in every model that has one. A fair comparison must
+# hold something equal, and there are two things that we might choose.
 #
 # - **At equal work**, compare product keys with the small feed-forward block. The memory wins by far.
 # - **At equal size**, compare them with the wide block. Now both learn nearly everything, but the wide block does
 #   almost ten times the work.
 #
-# So the memory's edge is that its weights are cheap to own. The experts make the same bargain, and do about as well.
-# Flat keys skip the values but not the keys, so they stay dear. Scores this near 100% cannot rank the leaders. The
-# larger experiment at the end of the lesson sets them a harder task.
+# So the memory's advantage is that extra weights add almost no work. The experts have the same advantage, and do about
+# as well. Flat keys skip most of the values but none of the keys, so they remain expensive. Several blocks score nearly
+# 100% here, so this task cannot rank them. The larger experiment at the end of the lesson is harder.
 #
-# Multiplications are not seconds, though. We count neither the choosing of the best $k$ nor the fetching of scattered
-# rows, and a processor is very good at one dense matrix product. At this size the wide block trains faster than the
-# memory does. The saving pays when the table is large.
+# Fewer multiplications do not always mean less time, though. Our count leaves out choosing the best $k$, and fetching
+# rows from all over the table. And a processor is very quick at one large matrix product. At this small size, the wide
+# block in fact trains faster than the memory. The memory saves time only when its table is large.
 #
 # ### What did they really learn?
 #
@@ -282,8 +296,8 @@ exploration(
         "large as the inputs?",
         ["The wide feed-forward block", "Product keys", "The cache"],
         "The cache",
-        "A noisy input is mostly still nearest to its own stored state. The trained blocks were only asked to be right "
-        "at 2,048 exact points, and nothing told them what to do a little way off.",
+        "In the cache, the stored state nearest to a noisy input is usually still the right one. The other blocks were "
+        "trained only on 2,048 exact inputs, and nothing told them what to do with slightly different ones.",
     ),
     noise=SelectionSlider(options=noises),
 )
@@ -292,19 +306,22 @@ exploration(
 capacity.recall_lines(recalls, noises)
 
 # %% [markdown]
-# "Learned" meant less than it seemed to, and product keys are no steadier than the other trained blocks. The cache
-# pays for its steadiness by keeping every input whole, and by comparing each query with all of them.
+# So "learned" meant less than it seemed to. A little noise makes the trained blocks forget many facts, and product keys
+# cope no better than the others. The cache copes best. Its price is that it stores every input in full, and compares
+# each query with all of them.
 #
 # ## What an error bar means
 #
-# The three seeds above did not quite agree. How large must a gap be before it means something? Try it on a gap that is
-# known to be nothing. Two teams train the *same* small block on 1,024 facts, with eight seeds each.
+# The three seeds above did not give quite the same scores. So how large must the gap between two models be, before it
+# means something? To get a feel for that, we look at a case in which we know that the true gap is zero. Two teams train
+# the *same* small block on 1,024 facts, with eight seeds each.
 
 # %%
 scores = [share_learned("feed-forward", 1024, seed) for seed in range(100, 116)]
 
 # %% [markdown]
-# From $M$ runs with the scores $p_1, \dots, p_M$ and the mean $\bar p$, two quite different bars can be drawn:
+# Say that $M$ runs give the scores $p_1, \dots, p_M$, with the mean $\bar p$. An error bar around that mean can show
+# either of two quite different things:
 #
 # $$\text{standard deviation } \sigma = \sqrt{\frac{1}{M - 1} \sum_i (p_i - \bar p)^2}, \qquad
 # \text{standard error} = \frac{\sigma}{\sqrt{M}}.$$
@@ -316,8 +333,9 @@ exploration(
         "A team runs more and more seeds. Which of its bars shrinks towards zero?",
         ["The standard deviation", "The standard error", "Both"],
         "The standard error",
-        "The deviation says how far one run strays, and more runs only measure that better. The error says how far "
-        "their mean strays. Note too that one team always “wins”, although the models are the same.",
+        "The standard deviation says how much a single run varies. More runs measure it better, but do not shrink it. "
+        "The standard error says how much the mean of the runs varies, and that does shrink. Note too that one team "
+        "always “wins”, although both train the same model.",
     ),
     seeds=IntSlider(1, min=1, max=8),
 )
@@ -328,13 +346,14 @@ capacity.bar_lengths(scores)
 # %% [markdown]
 # Four habits follow.
 #
-# 1. **Ask which bar it is.** Ours, below, are standard deviations.
-# 2. **Compare a gap with its own standard error**, which for independent runs is
-#    $\sqrt{\sigma_1^2 / M_1 + \sigma_2^2 / M_2}$. A gap under twice that could easily be luck.
-# 3. **Distrust a bar from few seeds.** It is itself a noisy estimate. With three seeds a side, ask for about three
-#    standard errors.
-# 4. **Ask what was varied.** Seeds say nothing about a badly chosen learning rate, or about another data set. A rival
-#    that was tuned less will lose with very small error bars.
+# 1. **Ask which kind of bar it is.** In this course, the bars of the stored experiments are standard deviations.
+# 2. **Compare a gap with its own standard error.** For two independent sets of runs, the standard error of the gap
+#    between their means is $\sqrt{\sigma_1^2 / M_1 + \sigma_2^2 / M_2}$. A gap of less than twice that could easily be
+#    luck.
+# 3. **Distrust a bar from few seeds.** The bar is itself only an estimate. With three seeds for each model, ask for a
+#    gap of about three standard errors.
+# 4. **Ask what was varied.** Changing the seed tells you nothing about a badly chosen learning rate, or about other
+#    data. A rival that was tuned less carefully can lose on every seed, with very small error bars.
 #
 # ### Exercise 5.4: both bars
 #
@@ -362,57 +381,69 @@ check(error_bars)
 # %% [markdown]
 # ## The same questions, at a larger size
 #
-# These three experiments were run beforehand, and their figures come with the package. Rivals had the same tuning, and
-# a bar is one standard deviation over seeds. `results.table(name)` gives the numbers.
+# The next three experiments take too long for a lesson, so we ran them beforehand and stored the results. Every rival
+# was tuned with the same effort. An error bar is one standard deviation over seeds. To see the numbers behind a plot,
+# call `results.table` with the same name.
 #
 # ### Does a memory add capacity at almost no cost?
 #
-# There are 32,768 facts. Memories of four sizes each face a feed-forward block and a mixture of experts, matched to
-# them once in operations and once in parameters. On the right, the best place to be is the top left corner.
+# There are now 32,768 facts, and memories of four sizes. Each memory has four rivals. Two are feed-forward blocks: one
+# does the same work as the memory (dashed lines), and one has the same number of weights (solid lines). The other two
+# are mixtures of experts, sized in the same two ways. The right panel shows the same runs against their work, so the
+# best place to be is its top left corner.
 
 # %%
 results.plot("capacity")
 
 # %% [markdown]
-# It does. From $16^2$ slots to $128^2$ the memory's work only doubles, and it goes from 7% of the facts to all of them.
-# At that cost the experts learn 23%, and the feed-forward block 6%. But look at the solid lines on the left: for each
-# *parameter*, the memory holds the fewest. It buys capacity with storage.
+# It does. From $16^2$ slots to $128^2$ the memory's work only doubles, and it goes from learning
+# 7%<!-- capacity.small --> of the facts to learning all of them. With the same work as the largest memory, the experts
+# learn 23%<!-- capacity.experts -->, and the feed-forward block 6%<!-- capacity.block -->. But look at the solid lines
+# on the left. With the same number of weights, the memory learns the fewest facts. So a memory saves work, and pays for
+# that with storage.
 #
 # ### A learned memory, or a cache?
 #
-# Now on real text. The language model `tiny` has a learned memory, and its twin has none. Each is also given a cache of
-# the last 128 or 2,048 states of the document that it is reading, with the token that followed each as its label. If
-# the two kinds of memory held the same things, the cache would help the twin and not the model with a memory.
+# Now we turn to real text. The language model `tiny` has a learned memory. Its **twin** is a model that was built and
+# trained in the same way, but without the memory. We also give each of them a cache. The cache holds the states of the
+# last 128 or 2,048 tokens of the document that the model is reading, and a state's label is the token that came next.
+#
+# The plot shows *perplexity*, a measure of how unsure a model is about the next token. Lower is better, and lesson 6
+# defines it. If a learned memory and a cache held the same information, the cache would help the twin but not `tiny`.
 
 # %%
 results.plot("cache")
 
 # %% [markdown]
-# The cache helps both. It takes the twin from a perplexity of 62 to 48, which is more than the memory does (55). Yet
-# the model with a memory gains from it too, and reaches 44. One holds what training taught, and the other what this
-# document has said.
+# The cache helps both. The twin's perplexity is 62<!-- cache.twin -->. A learned memory lowers that to
+# 55<!-- cache.memory -->, and a cache lowers it to 48<!-- cache.twin_long -->. Both together reach
+# 44<!-- cache.memory_long -->. So they hold different things: the memory holds what training taught, and the cache
+# holds what this document has said.
 #
 # ### Does it help any model?
 #
-# A small classifier learns handwritten digits from 900 images, and is tested on 600 others. It gets no extra block, a
-# memory, or a feed-forward block with as many weights. There are ten seeds. Apply habit 2 before you read on.
+# A small classifier learns to read handwritten digits from 900 images, and is tested on 600 others. We try it in three
+# forms: as it is, with a memory added, and with a feed-forward block of the same size added. There are ten seeds.
+# Before you read on, use habit 2 to judge whether the gaps mean anything.
 
 # %%
 results.plot("digits")
 
 # %% [markdown]
-# The memory trains without trouble, but we cannot tell that it helps. Its lead over no block is about 0.3 points of
-# accuracy, little more than one standard error, and its test loss is no lower. Extra capacity is of use only to a model
-# that was short of it.
+# The memory trains without trouble, but we cannot tell that it helps. Its accuracy is about 0.3<!-- digits.lead -->
+# percentage points above that of the plain classifier, which is little more than one standard error. Its loss on the
+# test images is no lower. Extra capacity helps only a model that was short of capacity.
 #
 # ## Recap
 #
-# - Random facts measure storage alone. A full block gains no more bits from more facts.
-# - Weights set how much a block can hold. Product keys and experts make weights cheap, by skipping most of them.
-# - A memory is a mixture of many tiny experts, with a router that costs $\sqrt{N}$.
-# - A cache writes at once and keeps everything. A learned memory writes slowly, and its size is fixed.
+# - Random facts measure storage and nothing else. Once a block is full, more facts add no more bits.
+# - The number of weights sets how much a block can hold. Product keys and experts can afford many weights, because each
+#   input skips most of them.
+# - A memory is like a mixture of many tiny experts, whose router costs only about $\sqrt{N}$.
+# - A cache stores a fact at once, and keeps growing. A learned memory stores facts slowly, and its size is fixed.
 # - Say what a comparison holds equal: work or size.
-# - The standard deviation describes one run, and the standard error their mean. Neither covers unfair tuning.
+# - The standard deviation says how much one run varies, and the standard error how much the mean of the runs does.
+#   Neither reveals unfair tuning.
 #
 # ## References
 #

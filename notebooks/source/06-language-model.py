@@ -1,14 +1,14 @@
 # %% [markdown]
 # # 6. Train a language model
 #
-# So far the memory has learned random facts. Now you will put one in a transformer, train it from nothing on a text of
-# your choice, and look at what its slots have become.
+# So far our memories have learned random facts. Now you will put one in a transformer, train the whole model from
+# scratch on a text of your choice, and look at what its slots have learned.
 #
 # **Goals.**
 #
 # - Wire a memory into a transformer layer, and write the loss that trains it.
 # - Train a model on your own text, in a run that you can stop and resume.
-# - Judge it honestly: against counting, against a twin without a memory, and on text that it has not seen.
+# - Judge it fairly: on text that it has not seen, and against two simpler models.
 # - Open it in the app.
 #
 # **Prerequisites.** The ideas of [lesson 3](03-the-layer.ipynb), and error bars from [lesson 5](05-capacity.ipynb). A
@@ -34,9 +34,12 @@ from pkm_explore.views.tokens import token_strip
 # %% [markdown]
 # ## Choose a text and a size
 #
-# Both choices are in the next cell. Go through the lesson once as it stands. Then come back, name your own text, and
-# run everything again. A *preset* names a *recipe*: the model's sizes and the settings of its training. **Each text and
-# recipe gets its own folder** under `my-models/`, so no earlier model is lost.
+# You choose both in the next cell. Go through the lesson once as it stands. Then come back, name your own text, and run
+# everything again.
+#
+# The model's sizes and the settings of its training together are called a *recipe*. A *preset* is a ready-made recipe
+# with a name. **Each combination of text and recipe gets its own folder** under `my-models/`, so a new run never
+# replaces an earlier model.
 
 # %%
 MY_TEXT = None  # ← your own text, such as "novel.txt" or "notes/"
@@ -47,9 +50,12 @@ text, recipe = own_model.read(MY_TEXT, FIELD), own_model.preset(PRESET, DEVICE)
 text
 
 # %% [markdown]
-# **The text.** With `None` it is the prose of Python's reference manual, which comes with Python itself. Your own can
-# be a `.txt` or `.md` file, a `.jsonl` or `.csv` file with a field called `text`, or a folder of them. It needs 22,000
-# characters, and a book is better. Its end is held out, and never trained on.
+# **The text.** With `MY_TEXT = None`, it is the prose of Python's reference manual, which comes with Python itself.
+# Your own text can be a `.txt`, `.md`, `.jsonl` or `.csv` file, or a folder of them. In a table, the text is taken from
+# the column called `text`. To use another column, put its name in `FIELD`.
+#
+# You need at least 22,000 characters, and a whole book is better. The end of the text is **held out**: the model never
+# trains on it, so that we can use it as a test.
 #
 # | `PRESET` | Layers × width | Slots | Tokens, at most | On a CPU |
 # | --- | --- | --- | --- | --- |
@@ -58,16 +64,17 @@ text
 # | `"tiny"` | 4 × 64 | $128^2$ | 20 million | half an hour |
 # | `"gpu"` | 8 × 512 | $512^2$ | 500 million | over a minute a step |
 #
-# A short text ends the run sooner, so a large preset needs a large text: hundreds of megabytes for `"gpu"`.
+# The run stops early if the text is short. So a large preset is of use only with a large text, which for `"gpu"` means
+# hundreds of megabytes.
 #
 # **The GPU path is untried.** The code for CUDA is written, but has never been run on a GPU, and the rates of the
 # `"gpu"` preset are not tuned. If you have one, try `"lesson", "cuda"` first.
 #
 # ## The model
 #
-# A transformer carries one vector for each token through its layers. Each block reads that vector, and *adds* its
-# result to it. This running sum, the thick line below, is the **residual stream**. The memory is one more such block,
-# in one layer of the upper half.
+# A transformer carries one vector for each token, the token's state, through all its layers. Each block reads that
+# vector and *adds* its result to it. This running sum is called the **residual stream**, and it is the thick line
+# below. The memory is one more such block. We put it in just one layer, in the later half of the model.
 
 # %%
 language_model.architecture(recipe.model)
@@ -76,9 +83,11 @@ language_model.architecture(recipe.model)
 # $$x' = x + \operatorname{attention}(\operatorname{norm}(x)), \qquad
 # y = x' + \operatorname{feedforward}(\operatorname{norm}(x')) + \operatorname{memory}(\operatorname{norm}(x')).$$
 #
-# Only attention looks at other tokens. The memory sees one vector at a time, so whatever it knows of the context,
-# attention has put there. Lample et al. had the memory *replace* the feed-forward block. We follow Kim and Jung, and
-# keep both side by side.
+# Here "norm" is LayerNorm, which brings a token's vector to a standard size before a block reads it.
+#
+# Only attention looks at other tokens. The memory sees one token's vector at a time. So it knows about the earlier
+# words only what attention has already added to that vector. Lample et al. had the memory *replace* the feed-forward
+# block. We follow Kim and Jung, and keep both side by side.
 #
 # ### Exercise 6.1: wire the layer
 #
@@ -86,8 +95,8 @@ language_model.architecture(recipe.model)
 #
 # <details><summary>Hint</summary>
 #
-# Side by side means that the memory and the feed-forward block get the very same input. The norm is on the branches
-# only, never on the thick line.
+# Side by side means that the memory and the feed-forward block get the very same input, `norm` of $x'$. Apply `norm`
+# only to what goes into a block. The vector that the results are added to is not normalised.
 #
 # </details>
 
@@ -106,27 +115,35 @@ check(block_with_memory)
 # %% [markdown]
 # ## The loss
 #
-# A tokenizer, learned from your text, cuts it into tokens $c_1, \dots, c_\ell$ of $C$ kinds. At each position the model
-# gives a probability to every token that might come *next*. The loss is its mean surprise at the true one:
+# A *tokenizer* cuts the text into a sequence of $\ell$ tokens, $c_1, \dots, c_\ell$. It is built from your text, and
+# knows $C$ different tokens. After each token, the model gives $C$ scores, called *logits*. A softmax turns them into a
+# probability for every token that might come *next*.
+#
+# If the model gave the true next token the probability $P$, then its loss there is $-\ln P$. That is 0 if it was
+# certain, and large if it was surprised. The unit is called the *nat*. We take the mean over the text:
 #
 # $$\text{loss} = -\frac{1}{\ell - 1} \sum_{t=1}^{\ell - 1} \ln P(c_{t+1} \mid c_1, \dots, c_t), \qquad
 # \text{perplexity} = e^{\text{loss}}.$$
 #
-# A perplexity of 50 means that the model is as unsure as if it chose evenly among 50 tokens. Nothing in this loss
-# mentions slots. Whatever they come to stand for, it is because that helps to guess the next token.
+# **Perplexity** is the same measure on a scale that is easier to picture. A perplexity of 50 means that the model is as
+# unsure as if it were choosing evenly among 50 tokens.
+#
+# Nothing in this loss mentions slots. If a slot comes to stand for something, that is only because it helps to guess
+# the next token.
 #
 # ### Exercise 6.2: the next-token loss
 #
 # Write that loss, as a mean over the whole batch. `logits[:, t]` is what the model gave after reading `ids[:, t]`.
 # *10 minutes.*
 #
-# <details><summary>Hint</summary>
+# <details><summary>Hint 1</summary>
 #
-# The last position has nothing to predict, and nothing predicts the first token. Cut one off each.
+# The logits at position $t$ must be compared with the id at position $t + 1$. So drop the last position from the
+# logits, since no token follows it. And drop the first position from the ids, since nothing predicts it.
 #
 # </details>
 #
-# <details><summary>Another hint</summary>
+# <details><summary>Hint 2</summary>
 #
 # `F.cross_entropy` takes raw logits of shape (tokens, C), and ids of shape (tokens,).
 #
@@ -146,24 +163,26 @@ check(next_token_loss)
 # %% [markdown]
 # ## Train it
 #
-# The loop is the usual one: take a batch, compute that loss, step. What is special is that the weights learn at very
-# different rates. A value is read by few tokens, so it takes large steps, and only when it is read. The queries and
-# sub-keys take small ones, for the reason that you saw in [lesson 4](04-dead-slots.ipynb).
+# The training loop is the usual one: take a batch, compute that loss, and take a step. What is special is that
+# different weights have very different learning rates. A value is read by few tokens, so it needs large steps when it
+# is read. The queries and sub-keys take small steps, because large ones can make the memory collapse, as in [lesson
+# 4](04-dead-slots.ipynb).
 
 # %%
 print(f"values {recipe.value_lr}, queries and sub-keys {recipe.key_lr}, other matrices {recipe.matrix_lr}")
 
 # %% [markdown]
-# The next cell trains, with the library's `pkm_explore.training.runs.train`. **You can stop it** with ■. Run it again
-# and it goes on from its last checkpoint, even after a crash. If the run has finished, the model is just loaded.
+# The next cell trains the model, with the library's `pkm_explore.training.runs.train`. **You can stop it** with the ■
+# button. The run saves its progress from time to time, so if you run the cell again it goes on from there, even after a
+# crash. If the run has already finished, the cell just loads the model.
 
 # %%
 model = own_model.train(text, recipe, DEVICE)
 print(f"{model} is in {model.folder}")
 
 # %% [markdown]
-# To learn what the memory adds, we need a **twin**: the same recipe and text, with no memory. That nearly doubles the
-# wait, so only the smallest preset gets one unasked.
+# To learn what the memory adds, we need a **twin**: a second model with the same recipe and the same text, but no
+# memory. Training it nearly doubles the wait, so the next cell does so only for the smallest preset.
 
 # %%
 models = {"your model": model}
@@ -173,7 +192,9 @@ if PRESET == "lesson":
 language_model.learning_curves(models)
 
 # %% [markdown]
-# Let it write. It goes on from the first words of a passage that it has never seen.
+# Now let the model write. We give it the first words of a held-out passage, and it goes on by drawing one token at a
+# time from its probabilities. The *temperature* sets how it draws. At a low temperature it keeps to the likeliest
+# tokens, and at a high one it takes risks.
 
 # %%
 prompt = " ".join(text.passage[:60].split(" ")[:4])
@@ -181,20 +202,20 @@ for temperature in (0.3, 0.7, 1.2):
     print(f"{temperature}: {prompt + model.generate(prompt, tokens=30, temperature=temperature)!r}")
 
 # %% [markdown]
-# After a few seconds of training, expect the words and the punctuation of your text, and no sense. A low temperature
-# keeps to the likeliest tokens, and a high one takes risks.
+# After a few seconds of training, expect it to use the words and the punctuation of your text, but to make no sense.
 #
 # ## Is it any good?
 #
-# A loss means little on its own. The least that a model should beat is **counting**: ignore the context, and predict
-# each token by how often it occurred in the $T$ tokens of training text. Adding 1 to every count keeps an unseen token
-# from being impossible:
+# A loss means little until we compare it with something. The least that a model should beat is **counting**: ignore the
+# earlier words, and predict each token by how often it occurred among the $T$ tokens of the training text. We add 1 to
+# each of the $C$ counts, so that a token which never occurred still has a probability above zero:
 #
 # $$P(c) = \frac{\operatorname{count}(c) + 1}{T + C}.$$
 #
 # ### Exercise 6.3: the baseline
 #
-# Give the loss of that predictor on held-out tokens. *10 minutes.*
+# Work out the probabilities $P(c)$ from the training tokens. Then return the mean of $-\ln P(c)$ over the held-out
+# tokens. *10 minutes.*
 #
 # <details><summary>Hint</summary>
 #
@@ -218,20 +239,22 @@ check(counting_loss)
 language_model.scoreboard(models, text)
 
 # %% [markdown]
-# The last rows answer two questions that are easily confused.
+# Compare your model with each of the last two rows. They answer two questions that are easily confused.
 #
-# - Against **its own memory replaced** by a constant, its mean output, you see how much the model *relies* on the
-#   memory. It grew up with one, and has left part of the work to it.
-# - Against **the twin**, you see what the memory *adds*. The twin had to do that work by other means.
+# - **How much does the model rely on its memory?** In the last row, the memory is switched off after training: it gives
+#   its average output, whatever the token. The model was trained with a memory and has left part of the work to it, so
+#   the loss rises.
+# - **How much does a memory add?** The twin never had a memory, so it learned to do that work with its other blocks.
 #
-# Only the second gap says whether a memory is worth having. In a run this short it is small, and may go either way. It
-# also rests on one seed. To try another, add `recipe = replace(recipe, seed=1)` at the end of the cell where you chose
-# your text.
+# Only the gap to the twin says whether a memory is worth having. In a run this short, that gap is small, and the twin
+# may even win. It also comes from just one random seed. To try another, add `recipe = replace(recipe, seed=1)` at the
+# end of the cell where you chose your text.
 #
 # ### Turn the memory up and down
 #
-# The memory's output is simply added, so we can scale it with no retraining. Each dot below is a held-out token. Point
-# at one to read it.
+# The memory's output is simply added to the token's vector. So we can make the memory quieter or louder by multiplying
+# its output by a factor, without training again. Each dot in the next figure is a held-out token. Point at a dot to see
+# which.
 
 # %%
 sample = text.held_out[:2500]
@@ -249,18 +272,20 @@ exploration(
 language_model.loss_by_factor(losses)
 
 # %% [markdown]
-# The lowest point need not be at exactly 1. The values were fitted to the training text, and on other text a slightly
-# quieter memory can do as well, or better.
+# The lowest point need not be at exactly 1. The values were fitted to the training text, so on other text a slightly
+# quieter memory can do as well or better. And after a very short run the values may still be too small, so that a
+# louder memory does better.
 #
 # ### Was the held-out text really unseen?
 #
-# A memory is built to learn by heart, so repeated text flatters it. Licences, headers and quoted replies all repeat. If
-# a passage is in both parts of your text, the held-out loss measures recall and not prediction.
+# A memory is good at learning by heart, so repeated text makes it look better than it is. Real text often repeats:
+# think of licences, headers and quoted replies. If a passage occurs in both the training text and the held-out text,
+# the model may simply remember it. We then say that the passage has *leaked*.
 #
 # ### Exercise 6.4: look for leaks
 #
-# Slide a window of `length` words along the held-out text, one word at a time. What share of its positions show a run
-# of words that also occurs in the training text? *10 minutes.*
+# A *window* is a run of `length` words in a row. Take every window of the held-out text, moving along one word at a
+# time. What share of them also occur in the training text? *10 minutes.*
 #
 # <details><summary>Hint</summary>
 #
@@ -290,14 +315,15 @@ if check(leaked_share) and len(text.held_out.split()) >= 12:
     print(f"{share:.1%} of the held-out runs of 12 words are in the training text.")
 
 # %% [markdown]
-# Python's manual prints many paragraphs under several headings, so this lesson keeps only one copy of each. **Your own
-# text is taken as it is.** If its share is more than a few per cent, remove the repeats before you trust the table.
+# Python's manual repeats many paragraphs under several headings, so this lesson keeps only one copy of each. **Nothing
+# is removed from your own text.** If more than a few per cent of its windows have leaked, remove the repeats yourself
+# before you trust the losses above.
 #
 # ## Look inside
 #
-# Here is one of the slots that a held-out passage reads most. Each token is shaded by its weight on that slot. The slot
-# *promotes* the tokens whose scores its value raises most, as in lesson 1. Do the shaded tokens have something in
-# common? Would the promoted ones fit after them?
+# Here is one of the slots that a held-out passage reads most. Each token is shaded by the weight that it gives to that
+# slot. The line above the passage lists the tokens that the slot **promotes**: those that its value makes more likely
+# to come next, as in lesson 1. Do the shaded tokens have something in common? Would the promoted tokens fit after them?
 
 # %%
 trace = model.trace(text.passage)
@@ -314,10 +340,10 @@ token_strip(trace.tokens, weights, f"weight on slot {slot}", most=round(max(weig
 pkm.explore(model, text.passage)
 
 # %% [markdown]
-# It shows what a slot *promotes*, which can be read from the weights. What a slot *fires on* needs a **slot index**: a
-# record of its reads over the training text. The button builds one, keeps it in the model's folder, and then calls
-# `pkm.serve(model, wait=False)`. Allow a minute or two the first time. Nearly all of that goes on compiling UMAP, which
-# draws the map of the slots.
+# What a slot promotes can be worked out from the model's weights. To say which tokens a slot *fires on*, we must run
+# the model over a long text and record every read. That record is called a **slot index**. The button below builds one
+# from your training text, saves it in the model's folder, and starts the app with `pkm.serve(model, wait=False)`. Allow
+# a minute or two the first time. Most of that goes on drawing a map of the slots.
 
 # %%
 own_model.app_button(model, text)
@@ -341,28 +367,30 @@ own_model.app_button(model, text)
 #
 # ## Memory or depth?
 #
-# The paper's boldest result is that 12 layers with a memory beat 24 without, at almost twice the speed. That took
-# 28 billion words. This stored experiment asks the same of models of `tiny`'s size, on 15 million tokens of Wikipedia,
-# with the same tuning for each.
+# The boldest result of Lample et al. is that 12 layers with a memory beat 24 layers without one, and run almost twice
+# as fast. They trained on 28 billion words. This stored experiment asks the same question of models as small as `tiny`,
+# trained on 15 million tokens of Wikipedia. Each model was tuned with the same effort.
 #
-# Compare two layers *with* a memory against four *without*. For the claim to hold, the first must have the lower
-# perplexity, by more than the bars, and read more tokens a second. A bar is one standard deviation over seeds. These
-# perplexities cannot be compared with yours, since the text and the tokenizer differ.
+# Compare two layers *with* a memory against four layers *without*. The claim holds if the first has the lower
+# perplexity, by more than the error bars, and also reads more tokens a second. A bar is one standard deviation over
+# seeds. Do not compare these perplexities with your own, since the text and the tokenizer are different.
 
 # %%
 results.plot("depth")
 
 # %% [markdown]
-# The claim holds here: two layers with a memory reach 57.6, and four without reach 61.6. They also read faster, but by
-# about a sixth and not by a factor of two, since in so small a model the logits take much of the time. Mind what is not
-# equal: the model with a memory has over twice the parameters.
+# The claim holds here. Two layers with a memory reach a perplexity of 57.6<!-- depth.two_memory -->, and four layers
+# without one reach 61.6<!-- depth.four -->. The two layers are also faster, but only by 16%<!-- depth.faster -->. In so
+# small a model, much of the time goes on computing the logits, and removing layers does not shorten that. Note also
+# what is not equal: the model with a memory has over twice as many weights.
 #
 # ## Recap
 #
-# - A memory is one more block that adds to each token's vector. The next-token loss alone shapes its slots.
-# - Values learn fast and sparsely. Queries and sub-keys learn slowly.
-# - Taking a memory away shows what the model relies on. Only a twin shows what the memory adds.
-# - Check a loss against counting, and check the held-out text for repeats.
+# - A memory is one more block that adds to each token's vector. Its slots are shaped by nothing but the next-token
+#   loss.
+# - A value takes large steps, but only when it is read. Queries and sub-keys take small steps.
+# - Switching a memory off shows how much the model relies on it. Only a twin shows what the memory adds.
+# - Compare a loss with that of counting, and check the held-out text for repeats.
 # - Your model is a folder, which `pkm.load` and the app can open.
 #
 # ## References

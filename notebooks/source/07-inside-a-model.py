@@ -1,18 +1,21 @@
 # %% [markdown]
 # # 7. Inside a real model
 #
-# A token reads only a few slots, so you can list them, ask what each stands for, and rewrite them. The pictures that
-# result are very persuasive, and you will put a control beside each one to see how much of it is true.
+# A token reads only a few slots. So you can list them, ask what each stands for, and even rewrite them. The resulting
+# pictures are very persuasive, and often mislead. In this lesson you test each picture against a **control**: a
+# comparison that shows what we would have seen if our explanation were wrong.
 #
 # **Goals.**
 #
-# - Say what a slot fires on and what it promotes, and test that reading by changing the slot.
+# - Say which tokens read a slot, and which next tokens the slot makes more likely.
+# - Test your explanation of a slot by changing it.
 # - Measure how far a map of the slots can be trusted.
-# - Teach the model a fact, and predict where else the edit will land.
+# - Teach the model a fact, and predict which other prompts the change will affect.
 # - Know six ways in which such pictures mislead, and the control for each.
 #
-# **Prerequisites.** The layer of [lesson 3](03-the-layer.ipynb). The first run downloads distilgpt2 (356 MB), unless
-# `pkm-explore download` has fetched it already.
+# **Prerequisites.** The layer of [lesson 3](03-the-layer.ipynb). Whatever you need to know about the rest of a
+# transformer is explained here. The first run downloads distilgpt2 (356 MB), unless `pkm-explore download` has fetched
+# it already.
 #
 # **Time.** about 60 minutes
 
@@ -36,9 +39,12 @@ print(f"{config.slots:,} slots, H = {config.heads} heads, k = {config.k}")
 print(model.notice)
 
 # %% [markdown]
-# This is distilgpt2, a pretrained language model of six layers, with a memory in the place of one feed-forward block.
-# Keep that last line in mind. Whatever we find is true of this memory. It is one way to approximate the original block,
-# and not a finding about how that block works.
+# This is distilgpt2, a pretrained language model of six layers. We removed one of its feed-forward blocks, and trained
+# a memory to give the same outputs as that block. A memory that is put into a finished model in this way is called a
+# **graft**.
+#
+# So whatever we find in this lesson is true of our memory. The original block may have reached its outputs in quite a
+# different way.
 #
 # ## What a token reads
 #
@@ -50,17 +56,20 @@ trace = model.trace(text)
 token_strip(trace.tokens, trace.weight_on(14559).tolist(), "weight on slot 14559", most=0.2, colour=ORANGE)
 
 # %% [markdown]
-# Only the "of" in "at the age of" reads it. The query comes from the hidden state, which holds the context as well as
-# the word.
+# Only the "of" in "at the age of" reads it. How can the same word read different slots? The query is made from the
+# token's *state*, the vector that stands for the token inside the model. By this layer, attention has mixed information
+# about the earlier words into that vector.
 #
-# Head $h$ reads a set $S^h$ of $k$ slots with weights $w^h_m$. The heads share one table and are summed, so all that
-# matters about a token's lookup is the *total weight* $u_m$ that it gives to each slot:
+# Head $h$ reads a set $S^h$ of $k$ slots, and gives slot $m$ the weight $w^h_m$. The heads share one table, and their
+# results are added up. So it does not matter which head read a slot. All that matters is the **total weight** $u_m$
+# that the token gives to slot $m$, over all the heads:
 #
 # $$u_m = \sum_{h \,:\, m \in S^h} w^h_m, \qquad y = \sum_{m} u_m V_m = V^\top u.$$
 #
-# The vector $u$ has $N = 16{,}384$ entries, of which at most $Hk = 128$ are not zero. The rest of this lesson comes
-# from $y = V^\top u$. It splits the question "what does slot $m$ mean?" in two: **when** is $u_m$ large, and **what**
-# does $V_m$ do?
+# The vector $u$ has an entry for each of the $N = 16{,}384$ slots. At most $Hk = 128$ of them are not zero.
+#
+# The rest of this lesson builds on $y = V^\top u$. It splits the question "what does slot $m$ mean?" into two. **When**
+# is $u_m$ large? We then say that the slot *fires*. And **what** does adding $V_m$ do to the model's prediction?
 #
 # Below, click a token to see some of the slots that it reads, and then a slot to see where else it fires. A leading
 # hyphen marks a piece that continues a word. Try a text of your own.
@@ -74,13 +83,13 @@ pkm.explore(model, text)
 # A *trace* records the slots and weights of every token and head. Turn one into one vector $u$ for each token.
 # *5 minutes.*
 #
-# <details><summary>Hint</summary>
+# <details><summary>Hint 1</summary>
 #
 # Two heads may read the same slot, and then their weights add. Assignment, as in `u[slots] = weights`, keeps only one
 # of them. So does `u[slots] += weights`.
 #
 # </details>
-# <details><summary>Another hint</summary>
+# <details><summary>Hint 2</summary>
 #
 # Flatten the head and k axes into one, and use `scatter_add` along the slot axis.
 #
@@ -101,8 +110,9 @@ check(total_weights)
 # %% [markdown]
 # ## When does a slot fire?
 #
-# The model comes with an *index*: a record of what each slot did on about 700,000 tokens. Here are the ten contexts in
-# which a head gave slot 13926 most weight. Name the slot before you read on.
+# The model comes with a **slot index**: a record of which slots were read in about 700,000 tokens of text. A *context*
+# is a token together with the words around it. Here are the ten contexts in which a head gave the most weight to
+# slot 13926. Think of a name for the slot before you read on.
 
 # %%
 report = model.slot(13926)
@@ -115,7 +125,8 @@ context_list(report.strongest)
 #
 # ### First trap: the strongest contexts are not typical
 #
-# The control is a *random* sample of the same slot's reads, and the histogram of all of them.
+# The control is to look at a *random* sample of the same slot's reads, and at a histogram of the weights of all its
+# reads.
 
 # %%
 context_list(report.weaker)
@@ -126,13 +137,16 @@ print(f"Of {report.reads:,} reads, {strong} ({strong / report.reads:.1%}) have a
 weight_histogram(report.histogram)
 
 # %% [markdown]
-# The ten contexts that gave the slot its name are the far tail of about 3,000 reads. In the random sample it also fires
-# on lamps and on the Devonian period. Each weak read does little, but they are the great majority. So "when this slot
-# fires hard, the text is about medicine" is a fair claim, and "this slot fires only on medicine" is false.
+# The slot was read about 3,000 times, and we named it after the ten most extreme cases. In the random sample it also
+# fires on lamps and on the Devonian period. A weak read has little effect, but most reads are weak. So it is fair to
+# say "when this slot fires strongly, the text is about medicine". It is false to say "this slot fires only on
+# medicine".
 #
 # ### Second trap: the slot was chosen for you
 #
-# We picked 13926 because it reads well. The control is to pick slots blindly. How many of these eight could you name?
+# We picked slot 13926 because it is easy to name. The control is to pick slots at random. Each line below shows the
+# tokens that a slot fires on, and after the arrow the next tokens that it makes more likely. How many of these eight
+# could you name?
 
 # %%
 blind = torch.randperm(config.slots, generator=torch.Generator().manual_seed(1))[:8].tolist()
@@ -141,24 +155,43 @@ slot_list("Eight random slots", slots.labelled((m, int(slots.index.reads[m])) fo
 # %% [markdown]
 # The bars count reads. A few slots make sense at a glance, and most do not.
 #
-# The project also measures this without human judgement. It asks whether a slot's strongest contexts in one half of a
-# text pick out its strongest in the other half, against other contexts that end in the same token. The score, called
-# AUC, is how often the true context is ranked above the other, so chance is 0.5. Slots picked at random score 0.67 ±
-# 0.01. The neurons of the block that they replaced score 0.69 ± 0.02. So slots do follow more than the current word,
-# but by this test they are **no more meaningful than ordinary neurons**. What a memory offers is that few of them are
-# active at once.
+# We also measured this without relying on anyone's judgement. If a slot stands for something, then it should fire on
+# similar passages in any text. So we made this test.
+#
+# 1. Cut a long text into two halves, and find the slot's ten strongest contexts in the first half.
+# 2. From the second half, take one of the slot's strongest contexts, and one random context that ends in the same
+#    token.
+# 3. Ask another model, which measures similarity of meaning, which of the two is more like the ten from step 1.
+#
+# The score is the share of such trials in which the slot's own context wins. It is known as the AUC. A slot that cares
+# only about the current token would score 0.5, like a coin toss. A perfect score is 1.
+#
+# Slots picked at random score 0.67 ± 0.01. So slots do respond to more than the current word. But the neurons of the
+# block that they replaced score 0.69 ± 0.02. By this test, slots are **no more meaningful than ordinary neurons**.
+# Their advantage is that a token uses few of them, so we can look at them all.
 #
 # ## What does a slot promote?
 #
-# The memory's output is added to the token's state, the residual stream of lesson 6. At the end, a LayerNorm with gain
-# $g$ and the unembedding $U$ (a row for each token of the vocabulary) turn that stream into logits. If we ignore the
-# layers in between, and the norm's overall scale, then adding $V_m$ changes the logits by
+# To answer this, we need to know how the memory's output reaches the prediction.
+#
+# 1. Every block of a transformer *adds* its output to the token's state, and so does the memory. The state is therefore
+#    a running sum, which is often called the **residual stream**.
+# 2. After the last layer, the state goes through a LayerNorm. That subtracts the mean of its entries, scales it to a
+#    standard size, and multiplies each entry by a learned number, its *gain*. The gains make a vector $g$.
+# 3. The result is multiplied by the **unembedding** $U$, a matrix with one row for each token that the model knows.
+#    That gives each possible next token a score, called its **logit**.
+#
+# Because the state is a sum, a value that is added in the middle is still part of it at the end. Let us ignore how the
+# later layers react to it, and also the scaling in step 2. Then adding $V_m$ changes the logits by
 #
 # $$p = U \big( g \odot (V_m - \operatorname{mean}(V_m)) \big).$$
 #
-# Here $\odot$ multiplies entry by entry. Raising every logit alike changes nothing, so we also take away the mean of
-# $p$. Call the result the slot's *push* on each token. Some tokens are moved a long way by every slot, so the library
-# divides each token's push by that of a typical slot.
+# Here $\odot$ multiplies entry by entry. Raising all the logits by the same amount would not change their softmax, so
+# we also subtract the mean of $p$. We call the result the slot's **push** on each token, and say that the slot
+# **promotes** the tokens that it pushes most.
+#
+# Some tokens get large pushes from nearly every slot, and would top every list. So the library divides the push on each
+# token by the size of a typical slot's push on that token.
 #
 # Here are the strongest pushes of three vectors. Two are values of this memory, and **one is random noise**. Which?
 
@@ -179,20 +212,22 @@ push_panels(dict(zip("ABC", lists, strict=True)))
 # %% [markdown]
 # <details><summary>Answer</summary>
 #
-# B is the noise, though it reads like a slot about overcrowding. A is the medicine slot. C is slot 12950, which fires
-# clearly on mountains and roads, and yet promotes next to nothing by this direct path.
+# B is the noise, although it looks like a slot about overcrowding. A is the medicine slot. C is slot 12950. It clearly
+# fires on mountains and roads, yet it has almost no direct effect on the logits.
 #
 # </details>
 #
 # ### Third trap: every vector promotes something
 #
-# Among 50,257 tokens, some must come top. Related tokens have similar rows in $U$, so they tend to come top *together*,
-# and noise can seem to have a theme. (This is one of four seeds that we tried. Try others.) The control is a random
-# vector of the same length: trust a list only if its pushes stand well above the noise's.
+# Whatever the vector, some of the 50,257 tokens must come top. Related tokens have similar rows in $U$, so they tend to
+# come top *together*. That is why even noise can seem to have a theme. (We chose this noise from four seeds that we
+# tried. Try others.) The control is a random vector of the same length as the value. Trust a slot's list only if its
+# pushes are well above those of the noise.
 #
 # ### Exercise 7.2: pushes for many slots
 #
-# Compute the centred pushes of a whole batch of values at once, without dividing by a typical slot's. *5 minutes.*
+# Compute the pushes $p$ for a whole batch of values at once, and subtract from each slot's pushes their mean. Do not
+# divide by a typical slot's push. *5 minutes.*
 #
 # <details><summary>Hint</summary>
 #
@@ -215,11 +250,12 @@ def logit_pushes(values, g, U):
 check(logit_pushes)
 
 # %% [markdown]
-# ## Test the reading: change the slot
+# ## Test the explanation: change the slot
 #
-# So far we have only watched. To show that a slot *does* something, change it and run the whole model. The token
-# "prescribed" reads the medicine slot strongly. We multiply $V_m$ by a factor, which leaves the keys, and so $u$, as
-# they were, and follow the ten tokens that it promotes most.
+# So far we have only watched. To show that a slot really *does* something, we must change it and run the whole model.
+# The token "prescribed" reads the medicine slot strongly. We multiply that slot's value by a factor. The keys stay as
+# they are, so the token reads the same slots as before. Then we look at the probabilities of the ten tokens that the
+# slot promotes most.
 
 # %%
 prompt = "The doctor prescribed"
@@ -246,7 +282,7 @@ exploration(
         "At factor 0 the medicine slot is silent. What happens to the probability of the ten tokens that it promotes?",
         ["It falls almost to nothing", "It falls, but much of it remains", "It does not change"],
         "It falls, but much of it remains",
-        "This is one of up to 128 slots that the token reads, in one of six layers. It is not the only source.",
+        "The token reads up to 128 slots, and passes through six layers. Many of those also favour these tokens.",
     ),
     factor=widgets.SelectionSlider(options=FACTORS, value=1, continuous_update=False),
 )
@@ -268,18 +304,22 @@ dose.add_scatter(x=FACTORS, y=own, line_color=ORANGE, name="the medicine slot's 
 dose.update_yaxes(type="log", tickformat=".6~%", dtick=1).update_layout(legend={"orientation": "h", "y": -0.25})
 
 # %% [markdown]
-# The reading passes: the slot's own direction raises these tokens far more than equally large pushes in other
-# directions do. In everyday use, `model.boost([13926], 30)` and `model.silence([13926])` make the same edits.
+# Our explanation passes the test. Adding more of the slot's own value raises these ten tokens far more than adding
+# another vector of the same length does. To make such edits yourself, call `model.boost([13926], 30)` or
+# `model.silence([13926])`.
 #
-# ### Fourth trap: a large dose shows what a slot can do, not what it does
+# ### Fourth trap: a large boost shows what a slot can do, not what it does
 #
-# The striking picture is at 30 times the trained size, which the model never meets. The honest measure of the slot's
-# part is the small step from factor 1 to factor 0.
+# The striking result came from making the value 30 times as large, which never happens in the trained model. To see
+# what the slot really contributes, compare the factor 1, as trained, with the factor 0, silenced. That change is much
+# smaller.
 #
 # ## The map
 #
-# Each value has 768 numbers. UMAP places the slots on a plane, trying to keep values with a high cosine close together.
-# Regions are named by the tokens that their slots promote, and the medicine slot is ringed.
+# Each value has 768 numbers, so we cannot draw the values directly. UMAP is a method that gives each of them a place on
+# a plane instead. It tries to put values close together if they point in similar directions, which means that the
+# cosine of the angle between them is high. Each region of the map is named after the tokens that its slots promote. The
+# medicine slot has a ring around it.
 
 # %%
 slot_map(slots, chosen=13926)
@@ -287,9 +327,10 @@ slot_map(slots, chosen=13926)
 # %% [markdown]
 # ### Fifth trap: trusting distances on the map
 #
-# A plane has far less room than 768 dimensions, so something must give. To measure how much, let $R_m$ be the $c$ other
-# slots whose values have the highest cosine with $V_m$, and $R'_m$ the $c$ other slots nearest to it on the map. The
-# share of neighbours that the map keeps is
+# A plane has far less room than 768 dimensions, so the map cannot keep all similar values together. Let us measure how
+# many it keeps. Choose a number of neighbours, $c$. For slot $m$, let $R_m$ be its true neighbours: the $c$ other slots
+# whose values have the highest cosine with $V_m$. Let $R'_m$ be the $c$ other slots that are nearest to it on the map.
+# Count the slots that are in both sets, as a share of $c$, and take the mean over all slots:
 #
 # $$\frac{1}{N} \sum_m \frac{|R_m \cap R'_m|}{c}.$$
 
@@ -300,8 +341,8 @@ exploration(
         "Take a slot's ten most similar values. On average, how many are also among its ten nearest on the map?",
         ["About 9", "About 5", "About 1"],
         "About 1",
-        "Tight families, such as the stocks, stay together. The relatives of many other slots are all over the map. "
-        "The next figure gives the average.",
+        "A group of very similar slots, such as those about stocks, stays together. But for many other slots, the most "
+        "similar values are scattered all over the map. The next figure gives the average.",
     ),
     slot=widgets.Dropdown(options={"ages": 14559, "medicines": 13926, "stocks": 15877, "mountains and roads": 12950}),
     neighbours=widgets.IntSlider(10, min=5, max=50, step=5, continuous_update=False),
@@ -325,20 +366,23 @@ for name, (places, colour) in maps.items():
 kept.update_xaxes(type="log", tickvals=counts).update_yaxes(tickformat=".0%", range=[0, 1])
 
 # %% [markdown]
-# The map is far better than chance, and still loses most neighbours. Use it to find things to look at. For a claim that
-# two slots are alike, use their cosine: `slots.nearest(13926)`.
+# The map does far better than random places. It also beats the two *principal components*, which are the two directions
+# in which the values vary most. But it still loses most of a slot's true neighbours. So use the map to find slots that
+# are worth a look. Before you claim that two slots are alike, check the cosine of their values, as
+# `slots.nearest(13926)` does.
 #
 # ### Exercise 7.3: audit a map
 #
 # Write the measure above, for any vectors and any map of them. *10 minutes.*
 #
-# <details><summary>Hint</summary>
+# <details><summary>Hint 1</summary>
 #
-# Make two (N, N) tables: cosines, where large is near, and distances (`torch.cdist`), where small is near. Every slot
-# is its own nearest neighbour, so rule the diagonal out with `fill_diagonal_`.
+# Make two tables of the shape (N, N). One holds the cosines between the values, and there the largest entries are the
+# neighbours. The other holds the distances on the map, from `torch.cdist`, and there the smallest are. A slot must not
+# count as its own neighbour, so use `fill_diagonal_` to give the diagonal the worst possible score.
 #
 # </details>
-# <details><summary>Another hint</summary>
+# <details><summary>Hint 2</summary>
 #
 # With two (N, c) tables of slot numbers, `first[:, :, None] == second[:, None, :]` compares every pair within each row.
 #

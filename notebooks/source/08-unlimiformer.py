@@ -1,16 +1,17 @@
 # %% [markdown]
 # # 8. Unlimiformer
 #
-# A product-key memory searches keys that it has learned; Unlimiformer runs the same top-k search over the tokens of one
-# long input. One line of algebra lets every head of every layer share a single index, and you will derive that line and
-# then test three objections to it.
+# A product-key memory reads the best $k$ of its learned slots. Unlimiformer uses the same idea to let a model read a
+# very long text: attention looks at only the best $k$ tokens of that text. To find them, it searches a table with a row
+# for each token, called an **index**. One line of algebra lets every head of every layer share a single index. You will
+# derive that line, and then test three objections to the method.
 #
 # **Goals.**
 #
-# - Derive the single index, and write cross-attention that stores no keys or values.
-# - Say how much memory it really saves.
-# - See why approximate search is harder in the shared index.
-# - Tell when top-k attention is close to full attention, and repair it when it is not.
+# - Derive the single index, and write attention that stores no keys or values.
+# - Say how much storage that really saves.
+# - See why a quick, approximate search works less well in the shared index.
+# - Tell when attention to the best $k$ tokens is close to full attention, and repair it when it is not.
 #
 # **Prerequisites.** Multi-head attention, and the top-k read of [lesson 1](01-key-value-memory.ipynb). Nothing is
 # downloaded.
@@ -35,14 +36,17 @@ from pkm_explore.views.retrieval import lookup_view
 # %% [markdown]
 # ## A model that reads fifty times what it was trained on
 #
-# In an encoder-decoder, the encoder turns each input token into a *state* $e_t$ of width $d$. The decoder writes the
-# output, and looks at those states through *cross-attention*.
+# Unlimiformer works on models that have two parts. The **encoder** reads the input, and turns each token $t$ into a
+# vector $e_t$ of width $d$, called its *state*. The **decoder** writes the output, one token at a time. It looks at the
+# encoder's states through **cross-attention**: attention whose queries come from the decoder, and whose keys and values
+# are computed from those states.
 #
-# The package ships a very small one: a model of the T5 family, with one layer on each side and one head. Its input is a
-# list of lines `key → value`. Given a key, it writes the value. It was trained with ordinary attention, on lists of at
-# most 16 lines. Here it gets 800.
+# This course comes with a very small model of this kind, of the design called T5. It has one encoder layer, one decoder
+# layer and one head. Its input is a list of lines of the form `key → value`, like a telephone directory. (These are
+# words in the text, and not attention's keys and values.) Given a key, it writes the matching value. It was trained
+# with ordinary attention, on lists of at most 16 lines. Here it gets 800 lines.
 #
-# Click an output token to see which lines were retrieved for it. Then move $k$ down to 1.
+# Click an output token to see which lines the model fetched, or *retrieved*, to write it. Then move $k$ down to 1.
 
 # %%
 lookup_view()
@@ -50,17 +54,20 @@ lookup_view()
 # %% [markdown]
 # Unlimiformer changes two things, and neither needs training.
 #
-# 1. **The encoder reads in windows** of the length that it knows. They overlap by half, and each keeps the states of
-#    its middle half, so that every state has seen some context on both sides. The cost grows in proportion to the
-#    length $\ell$, and not with $\ell^2$.
-# 2. **Each head of the decoder attends to its best $k$ states** only, which it finds by searching an index.
+# 1. **The encoder reads the input in pieces,** called *windows*, each as long as the inputs that it was trained on.
+#    Neighbouring windows overlap by half. From each window we keep only the states of the middle half, because those
+#    tokens have seen some text on both sides. For an input of $\ell$ tokens, the work now grows in proportion to
+#    $\ell$, and not to $\ell^2$.
+# 2. **Each head of the decoder attends to only $k$ states:** those that score best for its query. It finds them by
+#    searching an index.
 
 # %%
 window_picture(length=192, window=48)
 
 # %% [markdown]
-# What does each of the two add? Ask for all 800 keys. The controls are to cut the input short, as is usual, and to give
-# the untouched model the whole list at once.
+# What does each of the two changes achieve? We ask the model for the values of all 800 keys, in four ways. The first
+# two are for comparison: cutting the input short, which is the usual remedy, and giving the unchanged model the whole
+# list at once. The third adds windows, and the fourth adds top-k as well.
 
 # %%
 reader, pairs = lookup_reader(), lookup_pairs(800, seed=1)
@@ -81,35 +88,44 @@ for name, (source, k) in trials.items():
     print(f"{name:>20}: {(written == torch.tensor(answers)).float().mean():.1%} right")
 
 # %% [markdown]
-# Cutting loses nearly everything. This model copes fairly well with the whole list at once, as T5's positions are
-# relative, but that takes $\ell^2$ scores. Windows do better for much less. Top-k adds next to no accuracy here: what
-# it shows is that one state in 2,400 is enough, *if* you can find it.
+# Cutting the input short loses nearly everything. This model copes fairly well with the whole list at once, because T5
+# looks only at how far apart two tokens are, and not at their places in the text. But the encoder then computes
+# $\ell^2$ scores. Windows give more right answers for much less work.
+#
+# Top-k adds next to no accuracy here. But it shows that a single state out of 2,400 is enough to give the answer, *if*
+# you can find that state.
 #
 # ## One index for every head
 #
-# To find it, each head needs an index of its keys. A decoder has $L$ layers of $H$ heads, each with its own keys and
-# values. That is the left of this picture. Unlimiformer gets by with the right.
+# The obvious way to find it is to store every token's key, and to search those. But a decoder has $L$ layers with $H$
+# heads in each, and every head has its own keys and values. That is the left of this picture. Unlimiformer needs only
+# the single table on the right.
 
 # %%
 index_picture()
 
 # %% [markdown]
-# Take one head, of width $d_h$. It has a query $q$, and matrices $W_K$ and $W_V$ of shape $d_h \times d$, with biases
-# $b_K$ and $b_V$. Its score for token $t$ is
+# Take one head, whose queries, keys and values have the width $d_h$. It makes token $t$'s key as $W_K e_t + b_K$, and
+# its value as $W_V e_t + b_V$. The matrices have the shape $d_h \times d$, and $b_K$ and $b_V$ are biases. For a query
+# $q$, the score of token $t$ is
 #
 # $$s_t = q \cdot (W_K e_t + b_K) = (W_K^\top q) \cdot e_t + q \cdot b_K.$$
 #
-# The last term is the same for every $t$, so it changes neither the ranking nor the softmax. What is left is a dot
-# product between the *moved query* $\tilde q = W_K^\top q$ and the bare state. Everything that belongs to the head is
-# now in the query, so all heads can search the same table of states.
+# The second step uses the rule $q \cdot (W e) = (W^\top q) \cdot e$, which moves a matrix from one side of a dot
+# product to the other.
+#
+# The last term, $q \cdot b_K$, is the same for every token. So it changes neither which tokens score best nor the
+# softmax, and we can drop it. What is left is a dot product of the state $e_t$ with $\tilde q = W_K^\top q$, which we
+# call the **moved query**. Everything that is special to the head is now in its moved query. So all the heads can
+# search the same table of states.
 #
 # The values need not be stored either. Let $S$ be the best $k$ tokens and $w$ the softmax of their scores. Since the
 # weights sum to 1,
 #
 # $$y = \sum_{t \in S} w_t (W_V e_t + b_V) = W_V \Big( \sum_{t \in S} w_t e_t \Big) + b_V.$$
 #
-# Blend the states first, and project once. (If the model divides its scores by $\sqrt{d_h}$, take that to be part of
-# $q$.) Nothing here is approximate:
+# So we can blend the $k$ states first, and multiply by $W_V$ just once. (Many models divide their scores by
+# $\sqrt{d_h}$. You can think of that as part of $q$.) None of this is an approximation, as the next cell confirms.
 
 # %%
 torch.manual_seed(0)
@@ -123,27 +139,33 @@ print("best five, moved:", moved.topk(5).indices.tolist())
 print(f"largest difference in a weight: {(usual.softmax(0) - moved.softmax(0)).abs().max():.0e}")
 
 # %% [markdown]
-# **On paper.** Why does this work for cross-attention, but not for the decoder's self-attention? And what if keys were
-# rotated by their position, which is how *rotary positions* tell attention where a token is?
+# **On paper.** The decoder also has *self-attention*, in which it looks at the tokens that it has written so far. Could
+# all its layers share one index for that too?
+#
+# And many models tell attention where a token is by *rotary positions*: they rotate each key by an angle that depends
+# on its position. Could we still move the query?
 #
 # <details><summary>Answer</summary>
 #
-# In cross-attention every layer reads the *same* states, the encoder's last. In self-attention each layer reads its own
-# input, so the heads of one layer could share an index but the layers could not.
+# No. In cross-attention, every layer reads the *same* states: the encoder's final ones. In self-attention, each layer
+# reads the states that the layer before it made. So the heads of one layer could share an index, but different layers
+# could not.
 #
-# With a rotation $R_t$, the score is $q \cdot R_t W_K e_t = (W_K^\top R_t^\top q) \cdot e_t$. The moved query would
-# differ for every token, and there would be no single vector to search with.
+# No again. If the key at position $t$ is rotated by a matrix $R_t$, the score is
+# $q \cdot R_t W_K e_t = (W_K^\top R_t^\top q) \cdot e_t$. The moved query would be different for every token, so there
+# would be no single vector to search with.
 #
 # </details>
 #
 # ### Exercise 8.1: move the queries
 #
-# Move the queries of all $H$ heads at once. `W_K` is the weight of the layer's `nn.Linear`, in which the heads'
-# matrices are stacked: the first $d_h$ rows belong to the first head. *5 minutes.*
+# Compute the moved queries of all $H$ heads at once. Here `W_K` holds all the heads' matrices, one below the other, as
+# an `nn.Linear` stores them. Its first $d_h$ rows belong to head 0, the next $d_h$ to head 1, and so on. *5 minutes.*
 #
 # <details><summary>Hint</summary>
 #
-# View `W_K` as (H, d_h, d). The result keeps the head axis, and sums over $d_h$.
+# Reshape `W_K` to (H, d_h, d), so that it has one matrix for each head. Head `h`'s moved query is then `q[h]` times its
+# matrix. A loop over the heads is fine.
 #
 # </details>
 
@@ -162,7 +184,8 @@ check(move_queries)
 # %% [markdown]
 # ### Exercise 8.2: attend without keys or values
 #
-# Write the rest of one head. Do not scale the scores. Try to apply `W_V` to one vector only. *10 minutes.*
+# Write the rest of one head's work: find the best $k$ states for a moved query, and return $y$ as in the formula above.
+# Do not divide the scores by $\sqrt{d_h}$. Try to apply `W_V` to one vector only. *10 minutes.*
 #
 # <details><summary>Hint</summary>
 #
@@ -185,8 +208,9 @@ def retrieve_and_attend(moved, states, W_V, b_V, k):
 check(retrieve_and_attend)
 
 # %% [markdown]
-# That is the whole method. The library's version replaces the cross-attention of a Hugging Face T5 or BART. On an input
-# of one window, with $k$ as large as the input, it should give what the untouched model gives:
+# That is the whole method. The library's version replaces the cross-attention of a pretrained T5 or BART model. We can
+# test it on an input that fits in one window, with $k$ large enough to take every token. It should then give the same
+# output as the unchanged model:
 
 # %%
 asked = [0, *keys[:16]]
@@ -198,7 +222,8 @@ print(f"logits reach {original.logits.abs().max():.0f}, and differ by at most {d
 # %% [markdown]
 # ## First objection: the saving is smaller than it sounds
 #
-# One index replaces $2LH$ of them: keys and values, for each layer and head. So is it $2LH$ times smaller?
+# Without the moved query, each of the $H$ heads in each of the $L$ layers needs a table of keys and a table of values.
+# That makes $2LH$ tables, and one index replaces them all. Does it therefore take $2LH$ times less room?
 #
 # ### Exercise 8.3: count the numbers
 #
@@ -223,8 +248,8 @@ def stored_numbers(length, L, H, d_h, d):
 check(stored_numbers)
 
 # %% [markdown]
-# Now count them in a model with the shape of flan-t5-small. On PyTorch's `meta` device, tensors have sizes but take no
-# memory.
+# Now we count the bytes in a model with the same sizes as flan-t5-small, a real pretrained model, for a book of 100,000
+# tokens. We use PyTorch's `meta` device, on which tensors have shapes but take up no room.
 
 # %%
 L, H = 8, 6
@@ -237,13 +262,14 @@ print(f"keys and values: {separate / 1e6:,.0f} MB; states: {book.nbytes / 1e6:,.
 print(f"saving: {separate / book.nbytes:g} times, where 2LH = {2 * L * H} and 2L = {2 * L}")
 
 # %% [markdown]
-# **The objection holds.** One index does replace $2LH$, but it is wider than each of them. The saving is
+# **The objection holds.** One index does replace $2LH$ tables. But its rows have the width $d$, and theirs had only the
+# width $d_h$. So the room shrinks by the factor
 #
 # $$\frac{2 L H d_h}{d},$$
 #
-# which is $2L$ in the usual case that $H d_h = d$. This model's heads add up to only 384 of its 512, so it gets 12 and
-# not 16. That is still well worth having. The project's stored experiment counts the bytes both ways in four real
-# models:
+# In most models the heads together are as wide as a state, so $H d_h = d$ and the factor is $2L$. In this model,
+# $H d_h$ is only 384 while $d$ is 512, so the factor is 12 and not 16. That is still well worth having. This stored
+# experiment counts the bytes both ways in four real models:
 
 # %%
 results.plot("index_bytes")
@@ -251,12 +277,19 @@ results.plot("index_bytes")
 # %% [markdown]
 # ## Second objection: a wider index is harder to search
 #
-# Exact search finds the same tokens either way, as we showed. But it scores every state. To do less, a common kind of
-# index sorts the vectors into *lists* by k-means, and scores, or *probes*, only the lists whose centres suit the query
-# best. It may then miss some of the true best $k$. The share of them that it finds is its *recall*.
+# An *exact* search scores every state, and as we showed, it finds the same tokens with either design. For a very long
+# input, we would like to score fewer. A common *approximate* search works like this.
 #
-# A head's own index clusters its keys, in just the $d_h$ directions that the head can see. The shared index clusters
-# the states in all $d$ directions, most of which mean nothing to this head. Let us try both on random states.
+# 1. In advance, sort the vectors into groups of similar ones, called *lists*. The usual method for that is k-means
+#    clustering. A list's mean is called its centre.
+# 2. For a query, score the centres, and choose the few lists whose centres score best.
+# 3. Score only the vectors in those lists. This is called *probing* the lists.
+#
+# Such a search may miss some of the true best $k$. The share of them that it finds is called its **recall**.
+#
+# Here is the worry. A head's own index groups its keys, which vary in just the $d_h$ directions that matter to this
+# head. The shared index groups the states by all $d$ directions, and most of those make no difference to this head's
+# scores. So its lists may not keep this head's best tokens together. Let us try both on random states.
 
 # %%
 LISTS, PROBES = 64, [1, 2, 4, 8, 16, 32, 64]
@@ -292,7 +325,8 @@ exploration(
         "The head stays 16 wide while the states grow from 16 to 256. What happens to the recall of the shared index?",
         ["It falls towards that of random probing", "Nothing: the scores are the same", "It rises"],
         "It falls towards that of random probing",
-        "The scores are the same, but the lists are not. They are made mostly from directions that this head ignores.",
+        "The scores are the same, but the lists are not. In a wide state, most directions make no difference to this "
+        "head, and it is mostly those directions that decide which list a state goes into.",
     ),
     width=widgets.SelectionSlider(options=[16, 32, 64, 128, 256], continuous_update=False),
 )
@@ -307,24 +341,27 @@ quarter.add_scatter(x=widths, y=[0.25] * len(widths), name="probing at random", 
 quarter.update_xaxes(type="log", tickvals=widths).update_yaxes(tickformat=".0%", range=[0, 1.05])
 
 # %% [markdown]
-# So the mechanism is real. Each score in the shared index also costs $d$ multiplications, and not $d_h$.
+# So the worry is justified. In addition, each score in the shared index costs $d$ multiplications, where the head's own
+# index needs only $d_h$.
 #
-# But random states are a hard case, since they have no clusters to find. A real encoder's may have. The stored
-# experiment repeats the comparison on the states and queries of flan-t5-small. Read it as recall against work: at the
-# same work, the higher curve is the better index.
+# But random states are a hard case, because they form no natural groups. A real encoder's states may do so. This stored
+# experiment repeats the comparison on the states and queries of flan-t5-small. Both panels show recall against work, so
+# the higher curve is the better index. The left panel counts work in vectors compared, and the right panel in
+# multiplications.
 
 # %%
 results.plot("approximate_search")
 
 # %% [markdown]
-# The objection holds, mildly. For the same number of vectors compared, the shared index finds a few points fewer of the
-# true best: 88% against 92%, with 8 of 63 lists probed. The larger cost is on the right, since each comparison is 8
-# times as wide.
+# The objection holds, but mildly. When 8 of the 63 lists are probed, the shared index has a recall of
+# 88%<!-- approximate_search.shared -->, and a head's own index has 92%<!-- approximate_search.per_head -->. The larger
+# cost shows in the right panel: the shared index's vectors are 8 times as wide, so each comparison is 8 times the work.
 #
 # ### Exercise 8.4: recall
 #
-# Score a search against the truth. Order does not matter. A search that comes up short fills its row with −1, as the
-# search library FAISS does, and that counts as a miss. *5 minutes.*
+# Compute the recall of a search. For each query, `true` holds the positions of the true best $k$, and `found` holds the
+# positions that the search returned. Their order does not matter. If a search finds fewer than $k$, it fills the rest
+# of the row with −1, and each of those counts as a miss. *5 minutes.*
 #
 # <details><summary>Hint</summary>
 #
@@ -345,20 +382,27 @@ def search_recall(found, true):
 check(search_recall)
 
 # %% [markdown]
-# ## Third objection: top-k over-focuses
+# ## Third objection: top-k leaves too much out
 #
-# Even a perfect search drops all but $k$ states, and the softmax hands their weight to the survivors. Let $\mu$ be the
-# share of full attention that the set $S$ holds. Let $y_S$ be the output of attention over $S$ alone, and
-# $y_{\text{rest}}$ that over all the others. Then
+# Even a perfect search drops all but $k$ states. The softmax then shares out the whole weight among those $k$, so the
+# head concentrates on them more than it was trained to.
+#
+# How much does that change the output? Let $\mu$ be the total weight that full attention gives to the best $k$ states,
+# the set $S$. We call $\mu$ their **mass**. Let $y_S$ be the output of attention over $S$ alone, and $y_{\text{rest}}$
+# the output of attention over all the other states. Full attention is a blend of the two:
 #
 # $$y_{\text{full}} = \mu \, y_S + (1 - \mu) \, y_{\text{rest}}.$$
 #
-# Top-k returns $y_S$, in which every surviving weight is $1 / \mu$ times too large. So what matters is the mass $\mu$,
-# and not $k$ itself.
+# Top-k returns just $y_S$, so it multiplies each remaining weight by $1 / \mu$. If $\mu$ is near 1, little changes. If
+# $\mu$ is small, the output can be quite different. So what matters is how much mass the best $k$ states hold, and not
+# $k$ itself.
 #
-# Our lookup head is as sharp as a head can be. A head that sums up a whole text is not. To imitate one, we take
-# the model's real queries and multiply them by a *sharpness* below 1, which keeps the ranking and flattens the weights.
-# The *error* is the distance from full attention's blend of the states, as a share of that blend's length.
+# The head of our small model is *sharp*: it puts nearly all its weight on one state. A head that summarises a whole
+# text is *flat*: it spreads its weight widely. To imitate a flat head, we multiply the model's real queries by a number
+# below 1, which we call the *sharpness*. The states keep their order, but their weights become more equal.
+#
+# Top-k and full attention each give a blend of the states. The *error* is the distance between the two blends, divided
+# by the length of full attention's blend.
 
 # %%
 queries = reader.searches(document, asked)[0].queries[1:]  # the moved queries for 16 keys
@@ -389,7 +433,7 @@ exploration(
         "At sharpness 1, k = 1 is enough. At sharpness 0.1, how many of the 2,400 states bring the error under 10%?",
         ["16 are still enough", "About 256", "More than 1,000"],
         "More than 1,000",
-        "The mass now lies in the long tail. Each state there counts for little, but together they outweigh the top.",
+        "The weight is now spread over very many states. Each counts for little, but together they outweigh the best.",
     ),
     sharpness=widgets.SelectionSlider(options=[0.05, 0.1, 0.2, 0.3, 0.5, 1.0], value=1.0),
     k=widgets.SelectionSlider(options=KS, value=16),
@@ -403,23 +447,27 @@ for sharpness in (1.0, 0.3, 0.2, 0.1):
 errors.update_xaxes(type="log", tickvals=KS).update_yaxes(tickformat=".0%")
 
 # %% [markdown]
-# ### A repair: estimate the tail
+# ### A repair: estimate what was left out
 #
-# The tail need not be exact, only present. Put the states in a few clusters, and estimate each score from the centre
-# $c_t$ of its state's cluster: $\hat s_t = \tilde q \cdot c_t$. Use true scores for the retrieved tokens and estimates
-# for all the rest:
+# The states outside the best $k$ are called the *tail*. Dropping them causes the error, but a rough estimate of their
+# scores may be good enough. So sort the states into a few clusters of similar ones. Let $c_t$ be the centre of the
+# cluster that state $t$ is in, and estimate its score as $\hat s_t = \tilde q \cdot c_t$. Then take one softmax, with
+# the true scores for the retrieved tokens and the estimates for all the others:
 #
 # $$w_t \propto \begin{cases} \exp s_t & t \in S \\ \exp \hat s_t & t \notin S. \end{cases}$$
 #
-# That seems to need a sum over every token. But we can sum the estimates over *all* tokens, and then correct the $k$
-# that we know better. This is the sparse plus low-rank form of Scatterbrain (Chen et al. 2021):
+# The output now seems to need a sum over every token, which is what we wanted to avoid. To get round that, write it in
+# two parts. First use the estimates for *all* the tokens. Then, for each of the $k$ retrieved tokens, take its estimate
+# out and put its true score in. Chen et al. (2021) use the same form in a method called Scatterbrain:
 #
 # $$\sum_t w_t e_t = \frac{\sum_t \exp(\hat s_t) \, e_t + \sum_{t \in S} (\exp s_t - \exp \hat s_t) \, e_t}
 # {\sum_t \exp \hat s_t + \sum_{t \in S} (\exp s_t - \exp \hat s_t)}.$$
 #
-# All the tokens of a cluster have the same estimate, so the sums over all $t$ take one term for each cluster. Their
-# cost then depends on the number of clusters, called the *rank*, and not on the length. Here there are 64. The library
-# calls this estimate the *gist*.
+# The sums over all $t$ are cheap, because all the tokens of a cluster have the same estimate. If we count each
+# cluster's tokens and add up its states in advance, then each sum needs only one term for each cluster. So the cost
+# depends on the number of clusters, and not on the length of the input.
+#
+# The library calls this estimate of the tail the **gist**, and the number of clusters its *rank*. Here the rank is 64.
 
 # %%
 gist, q = Gist(states, rank=64), 0.1 * queries
@@ -435,7 +483,8 @@ repair.update_xaxes(type="log", tickvals=KS).update_yaxes(tickformat=".0%")
 # %% [markdown]
 # ### Exercise 8.5: patch the estimates
 #
-# Compute the weights $w_t$ of the repair, directly from their definition. Scores can be in the hundreds. *10 minutes.*
+# Compute the weights $w_t$ of the repair from their definition: one softmax, over the true scores of the best $k$
+# tokens and the estimates of the rest. The scores can be in the hundreds. *10 minutes.*
 #
 # <details><summary>Hint</summary>
 #
@@ -472,31 +521,37 @@ for k in (1, 4, 64, len(states)):
 
 # %% [markdown]
 # With $k = 1$ there are none, since the softmax of one score is always 1. This is the same weakness that lets slots die
-# in [lesson 4](04-dead-slots.ipynb). Whether it matters in practice is a question for an experiment. The stored one
-# has two parts. The first measures how far top-k moves flan-t5-small's predictions from those of full attention, with
-# and without the gist. The second trains one head from scratch to find a key among 128 pairs, in each way.
+# in [lesson 4](04-dead-slots.ipynb). Does it matter in practice? The stored experiment has two parts.
+#
+# - On the left, the pretrained flan-t5-small uses top-k, with and without the gist. The plot shows how far its
+#   predictions move from those under full attention. The measure is the KL divergence, which is 0 if they are the same.
+# - On the right, one head is trained from scratch to look up a key in a list of 128. It uses full attention, top-k, or
+#   top-k with the gist.
 
 # %%
 results.plot("top_k")
 
 # %% [markdown]
-# The objection holds in both parts, and the gist helps in both. At $k = 16$ the predictions are far from those of full
-# attention, and the gist cuts that divergence 18-fold. From scratch, $k = 4$ has learned half of the task when full
-# attention has nearly all of it. With the gist, every state gets some gradient, and $k = 4$ reaches 92%.
+# The objection holds in both parts, and the gist helps in both. On the left, the predictions at $k = 16$ are far from
+# those of full attention, and the gist makes that divergence 18<!-- top_k.factor --> times smaller. On the right, full
+# attention learns to find 99%<!-- top_k.full --> of the keys, while $k = 4$ finds only 51%<!-- top_k.four --> after the
+# same training. With the gist, every state gets some gradient, and $k = 4$ reaches 92%<!-- top_k.four_gist -->.
 #
 # ### Closer to full attention is not always better
 #
-# We have treated full attention as the truth. But a model trained on 512 tokens has never spread its attention over
-# thousands, and many small weights can drown the one that matters. The project's benchmark hides "The secret password
-# is …" in 4,000 tokens of a speech, and asks pretrained models for it, with no further training:
+# So far we have treated full attention as the right answer. But a model that was trained on 512 tokens has never had to
+# spread its attention over thousands. Many small weights can then add up to more than the one weight that matters.
 #
-# | Passwords found, of 8 | cut to one window | k = 4 | k = 16 | k = 16 and a gist | every state |
-# | :-- | --: | --: | --: | --: | --: |
-# | flan-t5-small | 1 | 8 | 7 | 7 | 4 |
-# | flan-t5-base | 1 | 6 | 6 | 2 | 0 |
-#
-# Here over-focusing is just what is wanted. Eight trials are a rough guide only. But the same small model, asked for a
-# summary, finds under a fifth of its attention in the best 16 states. The right $k$ depends on the task.
+# In this stored experiment, the sentence "The secret password is …" is hidden in a long speech. Pretrained models are
+# asked for the password, with no further training. The table counts how often they find it.
+
+# %%
+results.table("hidden_fact")
+
+# %% [markdown]
+# For this task, concentrating on a few states is just what is wanted, and a small $k$ beats attending to every state.
+# (With so few trials, that is only a rough guide.) Other tasks are different. When flan-t5-small writes a summary, its
+# best 16 states hold only 18%<!-- top_k.mass --> of its attention. So the right $k$ depends on the task.
 #
 # <details><summary>Try a pretrained model yourself (downloads flan-t5-small)</summary>
 #
@@ -515,11 +570,12 @@ results.plot("top_k")
 #
 # ## Recap
 #
-# - $q \cdot W_K e_t = (W_K^\top q) \cdot e_t$, so one index of encoder states serves every layer and head, exactly.
-# - It saves a factor of $2 L H d_h / d$, usually $2L$, and not $2LH$.
-# - Exact search gives the same tokens in the shared index. Approximate search has a harder job there.
-# - Top-k is close to full attention when the retrieved states hold most of the mass. If they do not, a low-rank
-#   estimate of the rest closes much of the gap.
+# - Since $q \cdot W_K e_t = (W_K^\top q) \cdot e_t$, one index of the encoder's states serves every layer and head,
+#   with no approximation.
+# - It takes $2 L H d_h / d$ times less room than all the keys and values. That is usually $2L$, and not $2LH$.
+# - An exact search finds the same tokens in the shared index. An approximate search misses more of them there.
+# - Top-k is close to full attention when the best $k$ states hold most of the mass. When they do not, a rough estimate
+#   of the other states closes much of the gap.
 #
 # | | Product-key memory | Unlimiformer |
 # | :-- | :-- | :-- |
@@ -534,6 +590,6 @@ results.plot("top_k")
 #   [Unlimiformer: Long-Range Transformers with Unlimited Length Input](https://arxiv.org/abs/2305.01625).
 # - Chen et al. (2021),
 #   [Scatterbrain: Unifying Sparse and Low-rank Attention Approximation](https://arxiv.org/abs/2110.15343).
-# - The passwords are in the project's Unlimiformer page, and the stored experiments in its Results page, with commands.
+# - The project's Results page describes the stored experiments, and gives the commands that repeat them.
 #
 # Next: [9. Lean attention](09-lean-attention.ipynb), where moving a matrix across a dot product removes it altogether.

@@ -1,15 +1,16 @@
 # %% [markdown]
 # # 9. Lean attention
 #
-# Attention has four weight matrices, and lean attention simply deletes one or two of them. You will work out which
-# deletions are free, which cost something, and what a matrix that mixes positions buys back.
+# Attention has four weight matrices: for the queries, the keys, the values and the output. *Lean attention* simply
+# deletes one or two of them. You will work out when that loses nothing, and when it does lose something. Then you will
+# try a variant that adds a new matrix, to mix the tokens' positions.
 #
 # **Goals.**
 #
-# - See that slicing the input into heads is a projection by the identity, and say what that gives up.
-# - Write efficient attention and super attention's mix, and keep the mix from seeing the future.
-# - Prove that block-diagonal heads add nothing to slicing.
-# - Find the length at which super attention stops being cheap.
+# - See that deleting a matrix is the same as fixing it at the identity, and say what that gives up.
+# - Write two lean kinds of attention, and keep a language model from seeing the future.
+# - Prove that giving each head a small matrix of its own, for its keys or values, gains nothing.
+# - Find the length of input at which mixing positions stops being cheap.
 #
 # **Prerequisites.** Multi-head attention and matrix products. It helps to have moved a query in
 # [lesson 8](08-unlimiformer.ipynb).
@@ -31,24 +32,29 @@ from pkm_explore.views.canvas import BLUE, GREEN, GREY, ORANGE, PINK
 from pkm_explore.views.lean import lean_view
 
 # %% [markdown]
-# ## Slicing is the identity
+# ## A slice in place of a matrix
 #
-# A layer of width $d$ has $H$ heads of width $d_h = d / H$. Each projection is one $d \times d$ matrix, of which every
-# head owns $d_h$ rows. The picture follows the second head through three choices of that matrix. Blue marks the entries
-# of the input that it can see.
+# A layer of width $d$ has $H$ heads, each of width $d_h = d / H$. To make the queries, the keys or the values, it
+# multiplies a token's vector by a $d \times d$ matrix, called a **projection**. Each head gets $d_h$ entries of the
+# result, so each head owns $d_h$ rows of the matrix.
+#
+# Now cut the token's vector itself into $H$ equal pieces. We call piece $h$ the **slice** of head $h$. The picture
+# shows what head 1 gets under three choices of projection. Blue marks the entries of the input that can reach it.
 
 # %%
 slicing_picture()
 
 # %% [markdown]
-# Write $W^h$ for head $h$'s rows of a projection, and $W_O^h$ for its $d_h$ *columns* of the output matrix. Leaving out
-# the biases, standard attention gives token $t$ the output
+# Write $W_Q^h$, $W_K^h$ and $W_V^h$ for head $h$'s rows of the three projections. The output matrix $W_O$ combines the
+# heads' results, so there a head owns $d_h$ *columns*, which we call $W_O^h$. Let $w^h_{t t'}$ be the weight that token
+# $t$ gives to token $t'$ in head $h$. Leaving out the biases, standard attention gives token $t$ the output
 #
 # $$y_t = \sum_h W_O^h \sum_{t'} w^h_{t t'} \, W_V^h x_{t'}, \qquad
 # w^h_{t t'} = \operatorname{softmax}_{t'} \frac{(W_Q^h x_t) \cdot (W_K^h x_{t'})}{\sqrt{d_h}}.$$
 #
-# Now let $W_V$ be the identity. Head $h$'s rows of it, $I^h$, just pick out the $h$-th slice of $x$, which takes no
-# weights and no multiplications. Hosseini and Hosseini (2024) name the results:
+# Now let $W_V$ be the identity matrix $I$, and write $I^h$ for head $h$'s rows of it. Then $I^h x$ is simply slice $h$
+# of $x$. Taking a slice needs no weights and no multiplications, so the matrix is gone. We can do the same to $W_K$.
+# Hosseini and Hosseini (2024) give the results these names:
 #
 # | Kind | Queries | Keys | Values | Matrices left |
 # | :-- | :-- | :-- | :-- | --: |
@@ -74,16 +80,16 @@ print("parameters:", *(f"{sum(p.numel() for p in layer.parameters()):,}" for lay
 # %% [markdown]
 # ### Exercise 9.1: efficient attention
 #
-# Write it for one sequence, with no biases and no mask. The tokens are the rows of `x`, so $W x_t$ for all of them is
-# `x @ W.T`. *15 minutes.*
+# Write efficient attention for one sequence. Use no biases, and let every token see every other. The tokens are the
+# rows of `x`, so to multiply them all by a matrix $W$, write `x @ W.T`. *15 minutes.*
 #
-# <details><summary>Hint</summary>
+# <details><summary>Hint 1</summary>
 #
 # `x.view(length, H, d_h).transpose(0, 1)` has the shape (H, length, d_h), and is both the keys and the values. Cut the
 # queries in the same way.
 #
 # </details>
-# <details><summary>Another hint</summary>
+# <details><summary>Hint 2</summary>
 #
 # The scores have the shape (H, length, length), and the softmax runs over the last axis. Transpose back before you join
 # the heads.
@@ -110,14 +116,19 @@ check(efficient_attention)
 # %% [markdown]
 # ## What does slicing give up?
 #
-# The case for dropping $W_V$ is that two linear maps in a row are one linear map. The weights $w$ are plain numbers, so
-# $W_V^h$ moves out of the sum and meets $W_O^h$:
+# The argument for dropping $W_V$ is that multiplying by two matrices in a row is the same as multiplying by one. In the
+# formula for $y_t$, the weights $w$ are plain numbers. So we can take $W_V^h$ out of the inner sum, and it lands next
+# to $W_O^h$:
 #
 # $$y_t = \sum_h C^h \sum_{t'} w^h_{t t'} \, x_{t'}, \qquad C^h = W_O^h W_V^h.$$
 #
-# Only the product $C^h$ matters: a $d \times d$ matrix that says what the head copies from where. An optimised head has
-# $C^h = W_O^h I^h$. That can be anything in the head's own $d_h$ columns, and is zero in all the others. How close can
-# it come to a given standard head? We measure by the share of the squared entries of $C^h$ that it can keep.
+# So only the product $C^h$ matters. It is a $d \times d$ matrix. Its columns stand for the entries of the input that
+# the head reads, and its rows for the entries of the output that the head writes.
+#
+# In optimised attention, $C^h = W_O^h I^h$. This matrix can hold any numbers in the $d_h$ columns of the head's own
+# slice, but it is zero in all the other columns. So the closest that an optimised head can come to a standard head is
+# to copy those $d_h$ columns and lose the rest. We measure how much it keeps by the sum of the squared entries, as a
+# share of that sum for the whole of $C^h$.
 
 
 # %%
@@ -138,7 +149,7 @@ def draw_head(heads):
     torch.manual_seed(0)
     layer = LeanAttention(32, heads)
     panels = dict(zip(["a standard head", "the nearest optimised head"], copying_matrix(layer, 0), strict=True))
-    title = f"H = {heads}: slicing keeps {share_kept(layer, 0):.0%} of the first head's C"
+    title = f"H = {heads}: slicing keeps {share_kept(layer, 0):.0%} of head 0's C"
     return matrix_panels(title, panels, x="entry of the input", y="entry of the output")
 
 
@@ -149,8 +160,8 @@ exploration(
         "For which numbers of heads can an optimised layer copy any standard layer exactly, on the same input?",
         ["For any number: two linear maps in a row are one", "Only for one head", "For none"],
         "Only for one head",
-        "One head's slice is the whole input. With more, a standard head may read any directions that it likes, and an "
-        "optimised head only its own slice.",
+        "With a single head, the slice is the whole input, so nothing is lost. With more heads, a standard head can "
+        "still read any entry of the input, but an optimised head can read only its own slice.",
     ),
     heads=widgets.SelectionSlider(options=[1, 2, 4, 8, 16], value=4),
 )
@@ -170,17 +181,22 @@ for (name, layers), colour, symbol in zip(groups.items(), (BLUE, ORANGE), ("circ
 kept.update_xaxes(type="log", tickvals=counts).update_yaxes(tickformat=".0%", range=[0, 1.05])
 
 # %% [markdown]
-# About $1 / H$ survives, in trained heads too: nothing told them to prefer their own slice. So you cannot just delete
-# $W_V$ from a trained model. The keys tell the same story, with $(W_Q^h)^\top W_K^h$ in the place of $C^h$.
+# Only about $1 / H$ of the matrix is kept. That is true of trained heads too, since nothing in training made them
+# prefer their own slice. So you cannot just delete $W_V$ from a trained model. The same goes for $W_K$, because the
+# scores depend only on the product $(W_Q^h)^\top W_K^h$, just as the output depends only on $C^h$.
 #
-# Why, then, might a lean model work at all? Because it is trained that way from the start, and the layers below can
-# learn to put what a head needs into that head's slice. For one layer this can be made exact.
+# Why, then, might a lean model work at all? It is trained in its lean form from the start. So the earlier layers can
+# learn to put what each head needs into that head's slice. The next exercise shows that, for a single layer, this can
+# make up for the missing matrix completely.
 #
 # ### Exercise 9.2: let the layer below do it
 #
-# Suppose the layer below hands over $x' = W_V x$ in place of $x$, and $W_V$ is invertible. The slices of $x'$ are just
-# the values that the standard layer had. Find the $W_Q'$ and $W_K'$ with which an *optimised* layer on $x'$ gives
-# exactly what the *standard* layer gave on $x$. *10 minutes.*
+# A standard layer has the matrices $W_Q$, $W_K$ and $W_V$, and gets the input $x$. Suppose that the layer before it
+# could be changed to give $x' = W_V x$ instead. The slices of $x'$ are exactly the values that the standard layer
+# computed, so an optimised layer would now have the right values.
+#
+# But its queries and keys would be made from $x'$ too. Find the matrices $W_Q'$ and $W_K'$ that give the same queries
+# and keys from $x'$ as the standard layer got from $x$. You may assume that $W_V$ has an inverse. *10 minutes.*
 #
 # <details><summary>Hint</summary>
 #
@@ -201,30 +217,39 @@ def change_basis(W_Q, W_K, W_V):
 check(change_basis)
 
 # %% [markdown]
-# **On paper.** Does that prove that a whole optimised transformer is as expressive as a standard one? Does the same
-# trick remove $W_K$ as well?
+# **On paper.** Does that prove that a whole transformer with optimised attention can compute whatever a standard one
+# can? And could the same trick remove $W_K$ as well?
 #
 # <details><summary>Answer</summary>
 #
-# No, twice. The residual stream runs through all the layers, so they share one basis, while each has a different $W_V$.
-# And within a layer, a change of basis can turn $W_V$ or $W_K$ into the identity, but in general not both: an efficient
-# head must match on the very slice that it copies. How much this costs is a matter for experiment.
+# No to both. In a transformer, every layer reads and adds to the same running vector for each token. Each layer has a
+# different $W_V$, and that one vector cannot be rearranged to suit them all.
+#
+# Within one layer, we can hand over $W_V x$, which makes the slices the right values. Or we can hand over $W_K x$,
+# which makes them the right keys. In general we cannot do both, because an efficient head uses the same slice as its
+# key and as its value. Only an experiment can tell how much these limits cost.
 #
 # </details>
 #
 # ## Super attention mixes positions
 #
-# Every matrix so far mixes the *entries* of one token. Super attention is efficient attention plus a matrix that mixes
-# the *positions*. It is $\ell \times \ell$, is shared by the heads, and acts on the values before they are attended to:
+# Every matrix so far has combined the *entries* of one token's vector. **Super attention** is efficient attention with
+# one more matrix, which combines the vectors at different *positions*. We call it the **mix**, $M$. For sequences of
+# $\ell$ tokens it has the shape $\ell \times \ell$, and all the heads share it. It makes the values, and attention then
+# blends those as usual:
 #
 # $$v_t = \sum_{t'} M_{t t'} \, x_{t'} + \beta_t.$$
 #
-# Each position has one bias $\beta_t$, which is added to all its entries. Unlike attention's weights, $M$ is learned
-# and then fixed: it goes by where a token is, never by what it is. It also ties the layer to a longest length $\ell$.
+# Each position has one bias $\beta_t$, a single number that is added to all its entries. Attention's weights depend on
+# what the tokens are. $M$ does not: it is learned in training, and then depends only on where the tokens are. Its size
+# also means that the layer can never read more than $\ell$ tokens.
 #
-# There is a trap here. A language model must not see the future, and attention's *causal mask* sees to that, by hiding
-# later tokens. But the mix comes *before* the mask. Below we nudge each input token in turn, and record which outputs
-# move. Both layers have a causal mask.
+# There is a trap here. A language model predicts the next token, so it must not see later tokens. A layer that obeys
+# this rule is called *causal*. Attention obeys it by a *causal mask*, which sets the weights of later tokens to zero.
+# But the mix comes *before* the mask, so it can copy a later token into an earlier value.
+#
+# To test for that, we change each input token a little, one at a time, and record which outputs move. Both layers below
+# have a causal mask.
 
 
 # %%
@@ -246,8 +271,9 @@ panels = {"mixed by the whole of M": leaky, "mixed by its lower triangle": safe}
 matrix_panels("Who influences whom?", panels, x="input position", y="output position", signed=False)
 
 # %% [markdown]
-# Colour above the diagonal is the future leaking in. Such a model would reach a wonderful training loss by reading the
-# answer, and then fail to write a sentence. A causal layer must use only the lower triangle of $M$.
+# Colour above the diagonal means that an output depends on a later input. Such a model would reach a wonderful training
+# loss by peeking at the answer. It would then fail to write a sentence, when there is no later token to peek at. So a
+# causal layer must use only the lower triangle of $M$, including the diagonal.
 #
 # ### Exercise 9.3: the causal mix
 #
@@ -275,10 +301,13 @@ check(mix_positions)
 # %% [markdown]
 # ### What the mix can learn
 #
-# Here is a task made to suit it: at every position, output the token from two places back. The tokens are random
-# vectors, so their content is no guide. We try standard, efficient and super attention. The control is standard
-# attention with *rotary positions*, which turn each query and key by an angle that grows with its position. Which of
-# the four will learn it?
+# Here is a task that suits the mix: at every position, output the token from two places back. The tokens are random
+# vectors, so the only way to find the right one is by its position. We try standard, efficient and super attention,
+# none of which is told the positions.
+#
+# For comparison, we also try standard attention with *rotary positions*. This common method rotates each query and key
+# by an angle that grows with its position, so that a score can depend on how far apart two tokens are. Which of the
+# four will learn the task?
 
 
 # %%
@@ -305,9 +334,9 @@ for (name, (_, losses)), colour in zip(runs.items(), (BLUE, GREEN, PINK, GREY), 
 curves
 
 # %% [markdown]
-# Without positions, attention cannot tell which token is two back, so standard and efficient attention are stuck, on
-# almost the same curve. Super attention solves the task. But so does the control, standard attention with rotary
-# positions. What the mix brought here is a sense of position, and there are other ways to get one.
+# Without positions, attention cannot tell which token is two places back. So standard and efficient attention learn
+# nothing, and their curves almost coincide. Super attention solves the task. But so does standard attention with rotary
+# positions. The mix helped by giving the layer a sense of position, and there are other ways to get one.
 #
 # You might expect $M$ to have learned a plain shift by two. Look:
 
@@ -317,28 +346,37 @@ panels = {"a shift by two": shift, "the learned M": runs["super"][0].mix.dense()
 matrix_panels("What the mix learned", panels, x="input position", y="position of the value")
 
 # %% [markdown]
-# **On paper.** Beside the expected blue stripe is an orange, negative one, and both grow along the sequence. Why?
+# **On paper.** The blue stripe is the shift that we expected. But beside it is a red stripe of negative numbers, and
+# both stripes grow stronger along the sequence. Why?
 #
 # <details><summary>Answer</summary>
 #
-# The values still have to pass through attention. If that is about uniform, token $t$ (from 1) gets the mean
-# $\frac{1}{t}(v_1 + \dots + v_t)$. With $v_t = t \, x_{t-2} - (t - 1) \, x_{t-3}$ the sum telescopes to $t \, x_{t-2}$,
-# and the mean is the answer. Up to a scale that $W_O$ takes care of, the mix has learned to undo the averaging.
+# The values still have to pass through attention. Attention cannot tell the positions apart, so it gives all the tokens
+# so far about the same weight. If we count positions from 1, token $t$ gets the mean $\frac{1}{t}(v_1 + \dots + v_t)$.
+#
+# Now let $v_t = t \, x_{t-2} - (t - 1) \, x_{t-3}$, which has both stripes. In the sum, the negative term of each value
+# cancels the positive term of the value before it. Only $t \, x_{t-2}$ is left, so the mean is $x_{t-2}$, as the task
+# asks. The mix has learned to undo attention's averaging. (Its numbers differ from these by a common factor, which
+# $W_O$ makes up for.)
 #
 # </details>
 #
 # ## Block-diagonal heads
 #
-# The middle of the first picture looks like a good compromise. Let each head see only its own slice, but give it a
-# small learned $d_h \times d_h$ block $D^h$ to apply to it. That takes $d^2 / H$ weights for a projection, not $d^2$.
+# The middle projection in this lesson's first picture looks like a good compromise. Each head sees only its own slice,
+# but multiplies that slice by a small learned matrix $D^h$, of the shape $d_h \times d_h$. The whole projection then
+# consists of $H$ such blocks along its diagonal, so it is called **block-diagonal**. It has $d^2 / H$ weights in place
+# of $d^2$.
 #
-# It buys nothing. For values, the block folds into the output matrix. For keys, it moves across the dot product into
-# the query, as in lesson 8:
+# For keys and values, though, the blocks gain nothing over plain slices. A value's block can be multiplied into the
+# output matrix in advance. We say that it *folds* into that matrix. A key's block can be moved across the dot product,
+# as in lesson 8, and folds into the query's matrix:
 #
 # $$W_O^h (D_V^h I^h x) = (W_O^h D_V^h) \, I^h x, \qquad
 # q \cdot (D_K^h I^h x) = \big( (D_K^h)^\top q \big) \cdot I^h x.$$
 #
-# Here is the first of these, on real layers. The value's bias folds into the output's, since the weights sum to 1.
+# The next cell tries the first of these on real layers. The value's bias can be folded into the output's bias in the
+# same way, because attention's weights sum to 1.
 
 # %%
 blocked = LeanAttention(d, H, "block_diagonal", blocks=["value"])
@@ -352,13 +390,15 @@ print(f"largest difference: {(blocked(x) - optimised(x)).abs().max():.0e}")
 # %% [markdown]
 # ### Exercise 9.4: fold all three
 #
-# The kind `block_diagonal` restricts queries, keys and values all at once. Show that it is a special case of efficient
-# attention, by finding the two matrices of an efficient layer with the same outputs. There are no biases. *10 minutes.*
+# In the library's kind `block_diagonal`, the projections for queries, keys and values are all block-diagonal. Show that
+# this is a special case of efficient attention: find the $W_Q$ and $W_O$ of an efficient layer that gives the same
+# outputs. There are no biases. *10 minutes.*
 #
 # <details><summary>Hint</summary>
 #
-# `torch.block_diag(*blocks)` makes the (d, d) matrix. The query of head $h$ is $D_Q^h I^h x$: move the key's block onto
-# that.
+# `torch.block_diag(*blocks)` turns the $H$ blocks into one matrix of the shape (d, d). Head $h$'s query is
+# $q = D_Q^h I^h x$. Put that into the second formula above to find the new $W_Q$. The first formula gives the new
+# $W_O$.
 #
 # </details>
 
@@ -375,24 +415,28 @@ def fold_blocks(D_Q, D_K, D_V, W_O):
 check(fold_blocks)
 
 # %% [markdown]
-# The $W_Q$ that you found is itself block-diagonal, while an efficient layer's may be full. So with several heads this
-# kind is a strictly *smaller* model than efficient attention: a head's query, too, sees only its own slice.
+# The $W_Q$ that you found is itself block-diagonal, while an efficient layer may use any $W_Q$. So with several heads,
+# this kind can compute strictly *less* than efficient attention. Even its queries see only the head's own slice.
 #
-# Two cautions. Layers that can express the same functions need not train alike. And rotary positions come between a
-# key's block and the dot product, so with them that block no longer folds.
+# There are two cautions. First, two layers that can compute the same functions may still train differently. Second,
+# rotary positions rotate a key after its block has been applied. The rotation stands between the block and the dot
+# product, so with rotary positions the key's block no longer folds.
 #
 # ## What it all costs
 #
-# A full projection has $d^2$ weights, and takes $\ell d^2$ multiplications for a sequence. The scores and the weighted
-# sum take $2 \ell^2 d$ in every kind. The mix has $\ell^2$ weights and takes $\ell^2 d$ multiplications.
+# A full projection has $d^2$ weights, and takes $\ell d^2$ multiplications for a sequence of $\ell$ tokens. In every
+# kind of attention, the scores and the weighted sums together take $2 \ell^2 d$ multiplications. The mix has $\ell^2$
+# weights, and takes $\ell^2 d$ multiplications.
 #
-# **On paper.** Super attention trades two projections for the mix. Ignoring biases, from what length has it more
-# parameters than standard attention? From what length does it multiply more? Check with the sliders.
+# **On paper.** Compared with standard attention, super attention drops two projections and adds the mix. Ignore the
+# biases. From what length $\ell$ on does it have more weights than standard attention? From what length on does it need
+# more multiplications? Check your answers with the sliders below.
 #
 # <details><summary>Answer</summary>
 #
-# Parameters: $\ell^2 > 2 d^2$ from $\ell = \sqrt{2} \, d$. Multiplications: $\ell^2 d > 2 \ell d^2$ from $\ell = 2d$.
-# Super attention is cheap only while the sequence is not much longer than the layer is wide.
+# It has more weights when $\ell^2 > 2 d^2$, that is, beyond $\ell = \sqrt{2} \, d$. It needs more multiplications when
+# $\ell^2 d > 2 \ell d^2$, that is, beyond $\ell = 2d$. So super attention is cheap only while the sequence is not much
+# longer than the layer is wide.
 #
 # </details>
 
@@ -408,37 +452,46 @@ for kind in KINDS:
     print(f"{kind:>15}", *(f"{share:>6.0%}" for share in shares))
 
 # %% [markdown]
-# On long sequences the $\ell^2$ terms swamp the projections, and dropping those saves almost nothing. Lean attention is
-# a remedy for short inputs and for model size. For long inputs you need to attend to fewer tokens, as in lesson 8.
+# On long sequences, the terms with $\ell^2$ are far larger than the cost of the projections, so dropping projections
+# saves almost nothing. Lean attention makes a model smaller, and makes it quicker on short inputs. To be quicker on
+# long inputs, you need to attend to fewer tokens, as in lesson 8.
 #
-# ## Does it lose anything?
+# ## Does it learn as well?
 #
-# Algebra says what a layer can express, not what it will learn. The project's stored experiment trains the same small
-# language model with each of the five kinds, over several seeds. Compare each gap with the spread between
-# seeds: a gap that is smaller than the spread tells you nothing.
+# Algebra tells us what a layer can compute, but not what it will learn. In this stored experiment, the same small
+# language model is trained with each of the five kinds of attention. The left panel shows perplexity, which measures
+# how unsure a model is about the next token, so lower is better. The error bars show how much it varies between random
+# seeds. A gap that is smaller than the bars tells you nothing.
 
 # %%
 results.plot("lean_attention")
 
 # %% [markdown]
-# Optimised and block-diagonal attention lose 3 to 4% in perplexity, not much more than the spread. Efficient attention
-# loses 10%, and super attention 22%, which goes against the paper; its tasks were classification, and ours is a small,
-# short run of a causal model. No whole model is clearly faster. On the right, a super layer of width 128 stops being
-# quicker than a standard one at a length of 256, just as the count of multiplications says.
+# Against standard attention, the perplexity is 3%<!-- lean_attention.optimised --> higher with optimised attention, and
+# 4%<!-- lean_attention.block_diagonal --> higher with block-diagonal attention. That is not much more than the error
+# bars. It is 10%<!-- lean_attention.efficient --> higher with efficient attention, and 22%<!-- lean_attention.super -->
+# higher with super attention. Hosseini and Hosseini found no such loss. But their tasks were classification, and ours
+# is a small language model with a short training.
+#
+# The middle panel shows that no whole model is clearly faster. The right panel times a single layer of width 128. Super
+# attention stops being quicker than standard attention at a length of 256, just as our count of multiplications
+# predicted.
 #
 # To try a kind on your own text: `pkm-explore train my-text.txt --out my-model --attention super`.
 #
 # ## Recap
 #
-# - Slicing is projection by the identity. Optimised attention slices its values, and efficient attention its keys too.
-# - With one head, that loses nothing. With several, each head is confined to its slice, and the layers below must learn
-#   to fill it.
-# - Super attention adds a fixed mix of positions. It must be lower-triangular in a causal model, it limits the length,
-#   and it costs more than it saves beyond about $\ell = 2d$.
-# - Block-diagonal keys and values fold into their neighbours, and so express nothing that slicing does not.
+# - Taking a slice is the same as projecting by the identity. Optimised attention does so for its values, and efficient
+#   attention for its keys too.
+# - With one head, that loses nothing. With several, each head sees only its own slice, and the earlier layers must
+#   learn to put the right things there.
+# - Super attention adds a learned mix of positions. In a causal model, only the mix's lower triangle may be used. The
+#   mix limits the length, and beyond about $\ell = 2d$ it costs more than it saves.
+# - Block-diagonal projections for keys and values fold into the other matrices, so they can compute nothing that slices
+#   cannot.
 #
-# The course has used one habit throughout: regroup a computation until the expensive part is not needed, then check
-# against the plain version that nothing has changed, and measure what has.
+# The course has used one method throughout. Rearrange a computation until its expensive part is no longer needed. Check
+# against the plain version that the result is the same. Where it is not the same, measure the difference.
 #
 # ## References
 #

@@ -33,14 +33,15 @@ model = pkm.load("tiny", "cpu")
 # %% [markdown]
 # ## 1. Keys in three parts
 #
-# Why stop at halves? Cut the query in three, and give each part $n$ sub-keys. The parts' scores are $a$, $b$ and $c$.
-# There are now $N = n^3$ slots. Slot $(i, j, l)$ has the number $i n^2 + j n + l$ and the score $a_i + b_j + c_l$.
+# Why stop at halves? Cut the query in three, and give each part $n$ sub-keys. Each part gives $n$ scores, which we call
+# $a$, $b$ and $c$. There are now $N = n^3$ slots, laid out in a cube. Slot $(i, j, l)$ has the number $i n^2 + j n + l$
+# and the score $a_i + b_j + c_l$.
 #
 # ### 1a. Which triples can win? (6 marks)
 #
-# Sort each part's scores, best first, and count ranks $r, r', r''$ from 1. Prove that some set of $k$ best slots lies
-# wholly among the triples with $r\,r'\,r'' \le k$. Your proof must allow for ties. How many such triples are there for
-# $k = 4$, if $n \ge 4$?
+# Sort each part's scores, best first. A slot then has three ranks $r, r', r''$, each counted from 1. Prove that the
+# best $k$ slots can always be chosen from among those with $r\,r'\,r'' \le k$. Your proof must allow for ties. How many
+# such triples of ranks are there for $k = 4$, if $n \ge 4$?
 
 # %% [markdown] tags=["blank"]
 # *Your answer.*
@@ -97,9 +98,10 @@ check(triple_topk)
 # %% [markdown]
 # ## 2. What the best $k$ leave out
 #
-# Back to two halves, and one head. Imagine a softmax over *all* $n^2$ slots, with weights $\pi_m$ and output
-# $y_\text{all} = \sum_m \pi_m V_m$. The real layer takes its softmax over the set $S$ of the best $k$, and gives $y$.
-# Call $\mu = \sum_{m \in S} \pi_m$ the *captured mass*.
+# Go back to two halves, and one head. Imagine a layer that takes a softmax over *all* $n^2$ slots. Call its weights
+# $\pi_m$, and its output $y_\text{all} = \sum_m \pi_m V_m$. The real layer takes its softmax over only the set $S$ of
+# the best $k$ slots, and gives the output $y$. The total weight that the imagined layer gives to those $k$ slots,
+# $\mu = \sum_{m \in S} \pi_m$, is called the *captured mass*.
 #
 # ### 2a. The full softmax is a product (4 marks)
 #
@@ -172,9 +174,9 @@ if check(captured_mass):
 #
 # ### 3a. How near did it come? (10 marks)
 #
-# The search names the winners, and says nothing of the rest. A slot's *place* is 1 plus the number of slots with a
-# strictly higher score. Find the place of a given slot in $O(n \log n)$ steps. The scores are whole numbers here, so
-# that ties are exact.
+# The search finds the winners, but does not say how close any other slot came. A slot's *place* is 1 plus the number of
+# slots with a strictly higher score. Find the place of a given slot in $O(n \log n)$ steps. The scores are whole
+# numbers here, so that rounding cannot create or hide a tie.
 
 
 # %%
@@ -227,9 +229,12 @@ if check(slot_place):
 # %% [markdown]
 # ## 4. The smallest edit
 #
-# Fix the keys, and let the $H$ heads be summed. For one token, let $u_m$ be the weight on slot $m$, added up over the
-# heads, and zero if none reads it. The output is $y = \sum_m u_m V_m$. We want to move it by exactly $\delta$, by
-# adding a matrix $\Delta$ to $V$. The size of an edit is $\lVert \Delta \rVert^2 = \sum_m \lVert \Delta_m \rVert^2$.
+# In this question the keys stay fixed, and the $H$ heads are summed. For one token, let $u_m$ be the total weight that
+# the heads give to slot $m$. It is zero if no head reads that slot. The token's output is then $y = \sum_m u_m V_m$.
+#
+# We want to change that output to exactly $y + \delta$, for a given vector $\delta$. To do so we add a matrix $\Delta$,
+# the *edit*, to the table $V$. The size of an edit is the sum of its squared entries,
+# $\lVert \Delta \rVert^2 = \sum_m \lVert \Delta_m \rVert^2$.
 #
 # ### 4a. Derive it (7 marks)
 #
@@ -270,7 +275,11 @@ check(smallest_edit)
 # ### 4c. Guard the neighbours (8 marks)
 #
 # Now there are $T$ tokens. Find the smallest edit that moves the output of token 0 by $\delta$, and leaves the outputs
-# of all the others exactly as they were. You may assume that the $T$ vectors $u$ are linearly independent.
+# of all the others exactly as they were. We say that the other tokens are *kept*, or *guarded*. You may assume that the
+# $T$ vectors $u$ are linearly independent.
+#
+# If you use `torch.linalg.lstsq`, here or in 4b, pass it `driver="gelsd"`. Its default driver can give wrong results
+# when a matrix has a column of zeros.
 
 
 # %%
