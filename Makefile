@@ -19,8 +19,8 @@ test: .venv/dev-installed
 test-lessons: .venv/dev-installed  ## executes the notebooks and checks the site; LESSONS="2 3" picks some
 	$(BIN)/python -m pytest -m lessons $(ARGS)
 
-lessons: .venv/dev-installed  ## writes the notebooks from their sources
-	$(BIN)/python scripts/lessons.py
+lessons: .venv/dev-installed  ## writes the notebooks from their sources; LESSONS="2 3" renews those outputs
+	$(BIN)/python -m scripts.lessons
 
 site: .venv/dev-installed  ## writes site/; LESSONS="2 3" picks some
 	$(BIN)/python -m scripts.build_site

@@ -53,7 +53,8 @@ def execute(path: Path, afterwards: str = "") -> Executed:
 
         threading.Thread(target=watch, daemon=True).start()
         try:
-            client = NotebookClient(notebook, manager, timeout=900, extra_arguments=["--log-level=ERROR"])
+            quiet = ["--log-level=ERROR"]
+            client = NotebookClient(notebook, manager, timeout=900, extra_arguments=quiet, coalesce_streams=True)
             client.execute(cwd=work, env=environment, cleanup_kc=True)
         finally:
             finished.set()

@@ -1,16 +1,20 @@
 """Writes the student's notebook and the solved one from each lesson's source.
 
-python scripts/lessons.py [SOURCE...]
+python -m scripts.lessons
+
+A solved lesson is stored with its outputs. It is run again only if its code has changed, or if LESSONS names it.
 """
 
+import os
 import re
-import sys
 from pathlib import Path
 
 import jupytext
 import nbformat
 
 from pkm_explore.course.materials import KERNEL, NOTEBOOKS
+from scripts.executing import chosen_lessons, execute
+from scripts.stills import with_stills
 
 SOLUTION = re.compile(r"^( *)# SOLUTION\n(.*?)\n *# END SOLUTION$", re.MULTILINE | re.DOTALL)
 SET_UP = Path(__file__).with_name("setup_cell.ipy").read_text(encoding="utf-8").strip()
@@ -41,15 +45,42 @@ def generated(source: Path) -> dict[Path, str]:
     """A source in `notebooks/source` or `notebooks/kit/source` is solved in the `solutions` beside that folder."""
     name = source.with_suffix(".ipynb").name
     solved = source.parents[1] / "solutions" / name
-    return {NOTEBOOKS / name: notebook_text(source, False), solved: notebook_text(source, True)}
+    text = notebook_text(source, True)
+    if solved.exists():
+        text = with_outputs(text, nbformat.read(solved, as_version=4))
+    return {NOTEBOOKS / name: notebook_text(source, False), solved: text}
+
+
+def with_outputs(text: str, executed: nbformat.NotebookNode) -> str:
+    """The notebook with the outputs of `executed`, or as it is if their code differs."""
+    notebook = nbformat.reads(text, as_version=4)
+    ours, theirs = ([cell for cell in each.cells if cell.cell_type == "code"] for each in (notebook, executed))
+    if [cell.source for cell in ours] == [cell.source for cell in theirs]:
+        for cell, ran in zip(ours, theirs, strict=True):
+            cell.outputs, cell.execution_count = ran.outputs, ran.execution_count
+    return nbformat.writes(notebook) + "\n"
+
+
+def has_outputs(path: Path) -> bool:
+    return any(cell.get("outputs") for cell in nbformat.read(path, as_version=4).cells)
 
 
 def sources() -> list[Path]:
     return sorted(NOTEBOOKS.glob("**/source/*.py"))
 
 
-if __name__ == "__main__":
-    for source in [Path(name).resolve() for name in sys.argv[1:]] or sources():
+def main() -> None:
+    for source in sources():
         for path, text in generated(source).items():
             path.parent.mkdir(exist_ok=True)
             path.write_text(text, encoding="utf-8", newline="\n")
+    for lesson in chosen_lessons():
+        path = NOTEBOOKS / "solutions" / f"{lesson.name}.ipynb"
+        if os.environ.get("LESSONS") or not has_outputs(path):
+            print(f"Executing {lesson.name}", flush=True)
+            text = with_outputs(path.read_text(encoding="utf-8"), with_stills(execute(path).notebook))
+            path.write_text(text, encoding="utf-8", newline="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -353,7 +353,7 @@ figures.rows_that_move()
 # The next cell gives each optimiser five steps of 8 tokens. It counts the rows that the last step moved, and the
 # numbers that the optimiser has to store for the table, which are called its *state*.
 
-# %%
+# %% tags=["varies"]
 optimizers = {"Adam": lambda layer: torch.optim.Adam(layer.parameters()), "row-wise": pkm.make_optimizer}
 for name, make in optimizers.items():
     torch.manual_seed(0)
@@ -481,7 +481,7 @@ check(MyMemory)
 # a random label from 0 to 15. Your layer is the whole model here: its 16 outputs are the scores of the labels. It must
 # learn every vector's label by heart.
 
-# %%
+# %% tags=["varies"]
 if check(MyMemory):
     torch.manual_seed(0)
     facts, labels = torch.randn(500, 16), torch.randint(16, (500,))

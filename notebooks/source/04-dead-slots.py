@@ -27,7 +27,7 @@ from torch import nn
 
 import pkm_explore as pkm
 from pkm_explore import results
-from pkm_explore.analysis.evaluation import Usage
+from pkm_explore.analysis.slot_usage import Usage, weight_by_slot
 from pkm_explore.course import Prediction, check, exploration
 from pkm_explore.course.figures import collapse, query_spread
 from pkm_explore.views.grids import usage_grid
@@ -67,7 +67,7 @@ usage_grid(index.slot_weights)
 
 # %%
 sentence = tiny.trace("The river flows north into the sea.")
-in_sentence = sentence.slots.flatten().bincount(sentence.weights.flatten(), minlength=tiny.config().slots)
+in_sentence = weight_by_slot(sentence.slots, sentence.weights, tiny.config().slots)
 for tokens, totals in [(index.tokens, index.slot_weights), (len(sentence.tokens), in_sentence)]:
     use = Usage.of(totals)
     print(f"{tokens:>9,} tokens: usage {use.usage:6.1%}, KL {use.kl:.2f}, at work {math.exp(-use.kl):5.1%}")
@@ -154,7 +154,7 @@ exploration(
     step=SelectionSlider(options=collapse.STEPS),
 )
 
-# %%
+# %% tags=["varies"]
 collapse.strip(collapsing, steps=[0, 3, 12, 45, 120, 300])
 
 # %% [markdown]
@@ -182,7 +182,7 @@ collapse.strip(collapsing, steps=[0, 3, 12, 45, 120, 300])
 # just one thing. One has a gentle learning rate, for everything but the values. The other uses tanh in place of GELU,
 # because the outputs of tanh are centred on 0.
 
-# %%
+# %% tags=["varies"]
 collapse.last_frames(
     {
         "as above": collapsing,
@@ -361,7 +361,7 @@ collapse.side_by_side(films)
 films["layer"] = train("layer")
 collapse.curves(films)
 
-# %%
+# %% tags=["varies"]
 collapse.last_frames(films)
 
 # %% [markdown]

@@ -255,7 +255,7 @@ check(cache_vote)
 # Each block now learns 2,048 facts. We repeat this with three random seeds, and each seed gives new facts, new initial
 # weights and new batches. This cell takes some seconds.
 
-# %%
+# %% tags=["varies"]
 learned, models = {name: [] for name in blocks}, {}
 for seed in range(3):
     inputs, labels = random_facts(2048, seed)

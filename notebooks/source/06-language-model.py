@@ -41,7 +41,7 @@ from pkm_explore.views.tokens import token_strip
 # with a name. **Each combination of text and recipe gets its own folder** under `my-models/`, so a new run never
 # replaces an earlier model.
 
-# %%
+# %% tags=["varies"]
 MY_TEXT = None  # ← your own text, such as "novel.txt" or "notes/"
 FIELD = None  # ← for a CSV or JSON file: the column or field that holds the text, if it is not called "text"
 PRESET, DEVICE = "lesson", "cpu"  # ← with a GPU and plenty of text: "gpu", "cuda"
@@ -176,7 +176,7 @@ print(f"values {recipe.value_lr}, queries and sub-keys {recipe.key_lr}, other ma
 # button. The run saves its progress from time to time, so if you run the cell again it goes on from there, even after a
 # crash. If the run has already finished, the cell just loads the model.
 
-# %%
+# %% tags=["varies"]
 model = own_model.train(text, recipe, DEVICE)
 print(f"{model} is in {model.folder}")
 
@@ -196,7 +196,7 @@ language_model.learning_curves(models)
 # time from its probabilities. The *temperature* sets how it draws. At a low temperature it keeps to the likeliest
 # tokens, and at a high one it takes risks.
 
-# %%
+# %% tags=["varies"]
 prompt = " ".join(text.passage[:60].split(" ")[:4])
 for temperature in (0.3, 0.7, 1.2):
     print(f"{temperature}: {prompt + model.generate(prompt, tokens=30, temperature=temperature)!r}")
@@ -235,7 +235,7 @@ def counting_loss(training_ids, held_out_ids, C):
 
 check(counting_loss)
 
-# %%
+# %% tags=["varies"]
 language_model.scoreboard(models, text)
 
 # %% [markdown]
@@ -261,7 +261,7 @@ sample = text.held_out[:2500]
 losses = {factor: language_model.scaled_losses(model, sample, factor) for factor in (0, 0.5, 1, 1.5, 2, 2.5, 3)}
 tokens = model.tokenizer.split(sample).pieces
 
-# %%
+# %% tags=["varies"]
 exploration(
     lambda factor: language_model.token_shifts(tokens, losses, factor),
     language_model.louder_memory(losses),
@@ -309,7 +309,7 @@ def leaked_share(training, held_out, length):
 
 check(leaked_share)
 
-# %%
+# %% tags=["varies"]
 if check(leaked_share) and len(text.held_out.split()) >= 12:
     share = leaked_share(" ".join(text.documents)[-2_000_000:].split(), text.held_out.split(), 12)
     print(f"{share:.1%} of the held-out runs of 12 words are in the training text.")
@@ -325,7 +325,7 @@ if check(leaked_share) and len(text.held_out.split()) >= 12:
 # slot. The line above the passage lists the tokens that the slot **promotes**: those that its value makes more likely
 # to come next, as in lesson 1. Do the shaded tokens have something in common? Would the promoted tokens fit after them?
 
-# %%
+# %% tags=["varies"]
 trace = model.trace(text.passage)
 slot = busiest_slots(trace, 1)[0]
 print(f"Slot {slot} promotes: {model.slot(slot).label.promotes}")
@@ -336,7 +336,7 @@ token_strip(trace.tokens, weights, f"weight on slot {slot}", most=round(max(weig
 # `pkm.explore` does this for every token and slot. Click a token, and then one of its slots. In so small a model,
 # expect slots about spelling and common phrases.
 
-# %%
+# %% tags=["varies"]
 pkm.explore(model, text.passage)
 
 # %% [markdown]

@@ -348,7 +348,7 @@ exploration(
     neighbours=widgets.IntSlider(10, min=5, max=50, step=5, continuous_update=False),
 )
 
-# %%
+# %% tags=["varies"]
 torch.manual_seed(0)
 directions, sample, counts = F.normalize(V, dim=1), torch.randperm(config.slots)[:300], [3, 10, 30, 100, 300, 1000]
 similar = (directions[sample] @ directions.T).topk(1001).indices[:, 1:]  # the first is the slot itself
@@ -408,7 +408,7 @@ check(neighbours_kept)
 # We will teach something false, so that the model cannot have known it. `teach` takes gradient steps on at most 16 rows
 # of $V$, among those that the prompt's last token reads. It returns a new model and leaves `model` as it was.
 
-# %%
+# %% tags=["varies"]
 fact = "The capital of France is"
 taught = model.teach(fact, " Rome")
 for name, version in {"before": model, "after": taught}.items():

@@ -469,7 +469,7 @@ errors.update_xaxes(type="log", tickvals=KS).update_yaxes(tickformat=".0%")
 #
 # The library calls this estimate of the tail the **gist**, and the number of clusters its *rank*. Here the rank is 64.
 
-# %%
+# %% tags=["varies"]
 gist, q = Gist(states, rank=64), 0.1 * queries
 alone = [error(top_k_blend(q, k), q) for k in KS]
 repaired = [error(gist.attend(q, document.index.search(q, k)), q) for k in KS]
@@ -512,7 +512,7 @@ check(patched_weights)
 # A score outside $S$ has no effect on the output, so it gets no gradient. If the right token is not retrieved, nothing
 # pulls its score up. Count the scores that would learn from one step:
 
-# %%
+# %% tags=["varies"]
 for k in (1, 4, 64, len(states)):
     scores = (states @ (0.1 * queries[0])).requires_grad_()
     best, positions = scores.topk(k)
@@ -543,7 +543,8 @@ results.plot("top_k")
 # spread its attention over thousands. Many small weights can then add up to more than the one weight that matters.
 #
 # In this stored experiment, the sentence "The secret password is …" is hidden in a long speech. Pretrained models are
-# asked for the password, with no further training. The table counts how often they find it.
+# asked for the password, with no further training. The table counts how often they find it. The first two counts are
+# for comparison: there the model gets only the passage that holds the password, or only the start of the speech.
 
 # %%
 results.table("hidden_fact")

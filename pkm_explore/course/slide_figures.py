@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from pkm_explore.analysis.evaluation import Usage
+from pkm_explore.analysis.slot_usage import Usage, weight_by_slot
 from pkm_explore.analysis.token_report import report_token
 from pkm_explore.api import Model, load
 from pkm_explore.course import slide_diagrams as diagrams
@@ -102,7 +102,7 @@ def _usage(model: Model) -> Exhibits:
         totals = torch.zeros(memory.config.slots)
         for part in states.split(1024):  # small enough not to be worth compiling a kernel for
             scores, slots = memory.eval().search(memory.queries(part))
-            totals.index_add_(0, slots.flatten(), scores.softmax(-1).flatten())
+            totals += weight_by_slot(slots, scores.softmax(-1), len(totals))
         usage = Usage.of(totals)
         found[f"usage_grid_{norm}"] = usage_grid(totals, side=310)
         found[f"usage_{norm}"] = f"{usage.usage:.0%} used, KL {usage.kl:.1f}"

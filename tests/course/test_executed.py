@@ -14,6 +14,7 @@ from pkm_explore.course.markup import to_html
 from pkm_explore.course.materials import NOTEBOOKS
 from pkm_explore.course.saving import WIDGET
 from scripts.executing import NEED_THE_HUB, PLOTLY, chosen_lessons, execute
+from scripts.stills import differences
 
 pytestmark = pytest.mark.lessons
 each_lesson = pytest.mark.parametrize(
@@ -64,6 +65,12 @@ def assert_clean(executed, assignment, status):
 @each_lesson
 def test_a_solved_lesson_passes_every_check_quietly_and_within_2_gb(lesson):
     assert_clean(solved(lesson), f"lesson_{lesson.number}", "passed")
+
+
+@each_lesson
+def test_the_stored_outputs_are_those_of_a_new_run(lesson):
+    stored = nbformat.read(NOTEBOOKS / "solutions" / f"{lesson.name}.ipynb", as_version=4)
+    assert differences(stored, solved(lesson).notebook) == [], f"run make lessons LESSONS={lesson.number}"
 
 
 @each_lesson

@@ -8,7 +8,8 @@ import pytest
 
 from pkm_explore.course.checking import all_exercises
 from pkm_explore.course.materials import NOTEBOOKS, lessons
-from scripts.lessons import SET_UP, generated, notebook_text, sources
+from scripts.lessons import SET_UP, generated, has_outputs, notebook_text, sources
+from scripts.stills import differences
 
 LESSONS = lessons()
 
@@ -19,6 +20,36 @@ def test_the_notebooks_are_in_step_with_their_source(source):
         in_step = path.read_text(encoding="utf-8") == text
         assert in_step, f"{path.name} is out of step: run make lessons"
         assert nbformat.reads(text, as_version=4).cells[1].source == SET_UP
+
+
+def test_the_solved_lessons_carry_outputs_that_github_shows_in_3_mb_and_the_students_have_none():
+    solved = [NOTEBOOKS / "solutions" / f"{lesson.name}.ipynb" for lesson in LESSONS]
+    assert sum(path.stat().st_size for path in solved) <= 3_000_000
+    for path in solved:
+        notebook = nbformat.read(path, as_version=4)
+        shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+        kinds = {kind for data in shown for kind in data}
+        assert "image/png" in kinds and kinds <= {"image/png", "text/plain", "text/markdown", "text/html"}, path.name
+        assert "widgets" not in notebook.metadata
+        assert not has_outputs(NOTEBOOKS / path.name)
+
+
+@pytest.mark.parametrize(
+    ("now", "tags", "stale"),
+    [
+        ("loss  9.99, off by 2e-06", [], False),
+        ("loss 10.50, off by 1e-07", [], True),
+        ("gain 10.00, off by 1e-07", [], True),
+        ("gain 3", ["varies"], False),
+        ("", ["varies"], True),
+    ],
+)
+def test_an_output_is_stale_if_it_says_something_else_but_not_for_its_last_digit(now, tags, stale):
+    def printing(text):
+        outputs = [nbformat.v4.new_output("stream", text=text)]
+        return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(outputs=outputs, metadata={"tags": tags})])
+
+    assert bool(differences(printing("loss 10.00, off by 1e-07"), printing(now))) == stale
 
 
 def test_there_are_nine_lessons_and_no_notebook_without_a_source():

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.analysis.evaluation import Usage
+from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.course.checking import Mistake, exercise, expect, same, several
 
 EPSILON = 1e-5

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pkm_explore.analysis.evaluation import Usage
+from pkm_explore.analysis.slot_usage import Usage, weight_by_slot
 from pkm_explore.course.style import figure
 from pkm_explore.memory.probe import Call, probing
 from pkm_explore.results.tables import Markdown, written
@@ -44,7 +44,7 @@ def take_frame(model: nn.Module, inputs: Tensor, labels: Tensor, step: int) -> F
     memory, hidden, slots, weights, _ = calls[0]
     queries = memory.queries(hidden).flatten(1)
     model.train()
-    totals = slots.flatten().bincount(weights.flatten(), memory.config.slots)
+    totals = weight_by_slot(slots, weights, memory.config.slots)
     cosines = F.cosine_similarity(queries[1:], queries[:-1])
     return Frame(step, totals, cosines, learned, weights.amax(-1).mean().item())
 

@@ -52,7 +52,7 @@ def two_kinds_of_keys(texts: Sequence[tuple[list[str], Tensor]], block_keys: Ten
     canvas = Canvas("Attention's keys and a block's", 830, 40 + len(texts) * (20 * rows + 50))
     varied = torch.cat([keys for _, keys in texts]).std(0).topk(shown).indices.sort().values
     canvas.text(130, 12, "attention: a key for each token", font_weight=600)
-    canvas.text(540, 12, f"feed-forward block: {len(block_keys)} keys, always", font_weight=600)
+    canvas.text(540, 12, f"feed-forward block: {len(block_keys)} keys", font_weight=600)
     for number, (tokens, keys) in enumerate(texts):
         top = 64 + number * (20 * rows + 50)
         canvas.line(0, top - 34, 830, top - 34, stroke_opacity=0.4)
@@ -92,13 +92,13 @@ def learning_memory(queries: Tensor, target: Tensor, history: Sequence[Moment], 
     reach = 1.1 * max(moment.keys.abs().max().item() for moment in history)
     plot.update_xaxes(range=[-reach, reach], title="first number", constrain="domain", col=1)
     plot.update_yaxes(range=[-reach, reach], title="second number", scaleanchor="x", constrain="domain", col=1)
-    plot.update_xaxes(title="the query's angle", tickvals=[0, 90, 180, 270, 360], ticksuffix="°", col=2)
+    plot.update_xaxes(title="the input's angle", tickvals=[0, 90, 180, 270, 360], ticksuffix="°", col=2)
     return plot.update_yaxes(range=[-1.3, 1.3], col=2)
 
 
 def keys_over_training(queries: Tensor, target: Tensor, history: Sequence[Moment]) -> go.Figure:
     """Which slot scores best for each query, at every step."""
-    plot = figure("Each slot's stretch of the circle, as training goes on", "the query's angle", height=430)
+    plot = figure("Each slot's stretch of the circle, as training goes on", "the input's angle", height=430)
     owners = torch.stack([(queries @ moment.keys.T).argmax(-1) for moment in history])
     steps, places = (owners != owners.roll(1, dims=1)).nonzero().T
     angles = torch.tensor(_degrees(queries))

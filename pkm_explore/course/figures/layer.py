@@ -91,8 +91,8 @@ def gradient_map(layer: ProductKeyMemory) -> Picture:
 
         draw_matrix(canvas, x, y, lengths, fill, (side, side), numbers=False)
 
-    label_rows(canvas, 36, 70, [f"i = {i}" for i in range(n)], side)
-    label_columns(canvas, 90, 10, [f"j = {j}" for j in range(n)], side)
+    label_rows(canvas, 36, 70, [f"i={i}" for i in range(n)], side)
+    label_columns(canvas, 90, 10, [f"j={j}" for j in range(n)], side)
     lit(rows[:, None], 44, 70, GREEN)
     lit(columns[None], 90, 24, PINK)
     lit(values, 90, 70, BLUE)

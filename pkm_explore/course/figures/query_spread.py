@@ -8,7 +8,7 @@ import torch
 from plotly.subplots import make_subplots
 from torch import Tensor
 
-from pkm_explore.analysis.evaluation import Usage
+from pkm_explore.analysis.slot_usage import Usage, weight_by_slot
 from pkm_explore.course.figures.collapse import NORM_NAMES, WIDTH, add_grid
 from pkm_explore.course.style import TEMPLATE, figure
 from pkm_explore.memory import ProductKeyMemory, product_topk
@@ -85,7 +85,7 @@ def padding(memory: ProductKeyMemory, real_queries: Callable[[float, bool], Tens
         divergences = []
         for share in shares:
             scores, slots = memory.search(real_queries(share, masked))
-            totals = slots.flatten().bincount(scores.softmax(-1).flatten(), memory.config.slots)
+            totals = weight_by_slot(slots, scores.softmax(-1), memory.config.slots)
             divergences.append(Usage.of(totals).kl)
         picture.add_scatter(x=shares, y=divergences, name=name, line_color=colour, row=1, col=2)
     picture.update_xaxes(title_text="value after BatchNorm (the worst coordinate)", zeroline=True, col=1)
