@@ -16,7 +16,7 @@ from sphinx.cmd.build import build_main
 
 from pkm_explore.course.materials import NOTEBOOKS, Lesson, lessons
 from pkm_explore.course.slides import write_slides
-from scripts.executing import PLOTLY, chosen_lessons, execute, without_widgets
+from scripts.executing import PLOTLY, chosen_lessons, execute, for_readers
 
 ROOT = NOTEBOOKS.resolve().parent
 KIT = ROOT / "notebooks" / "kit"
@@ -82,7 +82,7 @@ def _contents() -> str:
 
 
 def _lesson_page(lesson: Lesson, solved: nbformat.NotebookNode) -> nbformat.NotebookNode:
-    page = without_widgets(solved)
+    page = for_readers(solved)
     cells, page.cells = page.cells, []
     cells[0].source += OFFER.format(name=lesson.name)
     for cell in cells:

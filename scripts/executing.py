@@ -62,13 +62,19 @@ def execute(path: Path, afterwards: str = "") -> Executed:
     return Executed(notebook, peak)
 
 
-def without_widgets(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
-    """A copy for readers with no kernel. A widget gives way to what it was showing, with no controls, and a note."""
+def for_readers(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    """A copy that needs no kernel. A widget gives way to what it was showing, and a timing to a note."""
     notebook = copy.deepcopy(executed)
     states = notebook.metadata.pop("widgets", {}).get("application/vnd.jupyter.widget-state+json", {}).get("state", {})
 
+    def state_of(name: str) -> dict:
+        return states.get(name.removeprefix("IPY_MODEL_"), {}).get("state", {})
+
+    def is_progress_bar(name: str) -> bool:
+        return any("bar_style" in state_of(child) for child in state_of(name).get("children", []))
+
     def showing(name: str) -> str:
-        state = states.get(name.removeprefix("IPY_MODEL_"), {}).get("state", {})
+        state = state_of(name)
         if state.get("_model_name") == "HTMLModel":
             return state.get("value", "")
         if "html" in state:  # the token view
@@ -76,12 +82,20 @@ def without_widgets(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
         return "".join(showing(child) for child in state.get("children", []))
 
     for cell in notebook.cells:
-        for output in list(cell.get("outputs", [])):
-            if widget := output.get("data", {}).get(WIDGET):
-                still = output.data.get("text/html") or showing(widget["model_id"])
-                note = "*When you run the notebook, this part is interactive.*"
-                cell.outputs.append(nbformat.v4.new_output("display_data", {"text/markdown": note}))
-                output.data = {"text/html": still}
-                if not still:
-                    cell.outputs.remove(output)
+        if cell.cell_type != "code":
+            continue
+        outputs, cell.outputs = cell.outputs, []
+        for output in outputs:
+            if not (widget := output.get("data", {}).get(WIDGET)):
+                cell.outputs.append(output)
+            elif not is_progress_bar(widget["model_id"]):  # which appears only on a slow machine
+                if still := output.data.get("text/html") or showing(widget["model_id"]):
+                    cell.outputs.append(nbformat.v4.new_output("display_data", {"text/html": still}))
+                cell.outputs.append(_note("When you run the notebook, this part is interactive."))
+        if "timing" in cell.metadata.get("tags", []):
+            cell.outputs = [_note("When you run the notebook, this shows the times on your machine.")]
     return notebook
+
+
+def _note(text: str) -> nbformat.NotebookNode:
+    return nbformat.v4.new_output("display_data", {"text/markdown": f"*{text}*"})

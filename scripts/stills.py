@@ -15,7 +15,7 @@ from PIL import Image, ImageChops
 from playwright.sync_api import Page, sync_playwright
 from plotly.offline import get_plotlyjs
 
-from scripts.executing import PLOTLY, without_widgets
+from scripts.executing import PLOTLY, for_readers
 
 PAGE = """<body style="margin:0;font:15px/1.4 sans-serif;color:#262730">
 <style>.save { display: none !important }</style><div id="still" style="width:900px;padding:4px"></div>"""
@@ -26,7 +26,7 @@ NUMBER = re.compile(r"\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?")
 
 
 def with_stills(executed: NotebookNode) -> NotebookNode:
-    notebook = without_widgets(executed)
+    notebook = for_readers(executed)
     with _blank_page() as page:
         for cell in notebook.cells:
             for output in cell.get("outputs", []):
@@ -39,10 +39,10 @@ def differences(stored: NotebookNode, executed: NotebookNode) -> list[str]:
     """Where the stored outputs no longer say what a new run says.
 
     Pixels depend on a machine's fonts, and last digits on its processor. So figures are compared by their titles and
-    labels, and numbers loosely. A cell tagged `varies`, such as a timing or a training run, must only have an output.
+    labels, and numbers loosely. A cell tagged `varies`, such as a training run, must only have an output.
     """
     found = []
-    for old, new in zip(stored.cells, without_widgets(executed).cells, strict=True):
+    for old, new in zip(stored.cells, for_readers(executed).cells, strict=True):
         was, now = ("".join(map(_words, cell.get("outputs", []))) for cell in (old, new))
         varies = "varies" in old.metadata.get("tags", [])
         if not (bool(was) == bool(now) if varies else _agree(was, now)):

@@ -413,7 +413,7 @@ figures.cost_against_slots(ns, costs)
 # operations do not always mean less time, so let us time both on your machine. These are the library's layers, with one
 # head, reading 32 tokens.
 
-# %% tags=["varies"]
+# %% tags=["timing"]
 x = torch.randn(32, 16)
 for n in (32, 128, 512):
     times = []

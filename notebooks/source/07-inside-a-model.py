@@ -144,9 +144,9 @@ weight_histogram(report.histogram)
 #
 # ### Second trap: the slot was chosen for you
 #
-# We picked slot 13926 because it is easy to name. The control is to pick slots at random. Each line below shows the
-# tokens that a slot fires on, and after the arrow the next tokens that it makes more likely. How many of these eight
-# could you name?
+# We picked slot 13926 because it is easy to name. The control is to pick slots at random. For each slot below, you see
+# the tokens that it fires on, and the tokens that it *promotes*: those that it makes more likely to come next. How many
+# of these eight could you name?
 
 # %%
 blind = torch.randperm(config.slots, generator=torch.Generator().manual_seed(1))[:8].tolist()

@@ -28,7 +28,7 @@ from pkm_explore.attention import KINDS, LeanAttention
 from pkm_explore.attention.lean_cost import attention_cost
 from pkm_explore.course import Prediction, check, exploration, figure
 from pkm_explore.course.figures.lean_heads import matrix_panels, slicing_picture
-from pkm_explore.views.canvas import BLUE, GREEN, GREY, ORANGE, PINK
+from pkm_explore.views.canvas import BLUE, GREEN, GREY, ORANGE
 from pkm_explore.views.lean import lean_view
 
 # %% [markdown]
@@ -329,13 +329,13 @@ runs = {kind: learn_to_look_back(kind) for kind in ("standard", "efficient", "su
 runs["standard, with rotary positions"] = learn_to_look_back("standard", rotary=True)
 
 curves = figure("Copy the token from two places back (one run each)", "step", "mean squared error")
-for (name, (_, losses)), colour in zip(runs.items(), (BLUE, GREEN, PINK, GREY), strict=True):
+for (name, (_, losses)), colour in zip(runs.items(), (BLUE, ORANGE, GREEN, GREY), strict=True):
     curves.add_scatter(y=losses, name=name, line_color=colour)
 curves
 
 # %% [markdown]
-# Without positions, attention cannot tell which token is two places back. So standard and efficient attention learn
-# nothing, and their curves almost coincide. Super attention solves the task. But so does standard attention with rotary
+# Without positions, attention cannot tell which token is two places back. So standard and efficient attention get
+# stuck, and their curves almost coincide. Super attention solves the task. But so does standard attention with rotary
 # positions. The mix helped by giving the layer a sense of position, and there are other ways to get one.
 #
 # You might expect $M$ to have learned a plain shift by two. Look:
@@ -346,8 +346,8 @@ panels = {"a shift by two": shift, "the learned M": runs["super"][0].mix.dense()
 matrix_panels("What the mix learned", panels, x="input position", y="position of the value")
 
 # %% [markdown]
-# **On paper.** The blue stripe is the shift that we expected. But beside it is a red stripe of negative numbers, and
-# both stripes grow stronger along the sequence. Why?
+# **On paper.** The blue stripe is the shift that we expected. But beside it is an orange stripe of negative numbers,
+# and both stripes grow stronger along the sequence. Why?
 #
 # <details><summary>Answer</summary>
 #

@@ -18,6 +18,7 @@ from pkm_explore.api import Model, load
 from pkm_explore.errors import UserError
 from pkm_explore.launch import serve
 from pkm_explore.models.folder import load_model
+from pkm_explore.models.manifest import CONFIG
 from pkm_explore.text.reading import read_documents
 from pkm_explore.training import runs
 from pkm_explore.training.corpus import CHARACTERS_PER_TOKEN, FEWEST_CHARACTERS, first_characters
@@ -35,7 +36,7 @@ _SMALL = replace(_QUICK.model, vocabulary=1024, context=64, layers=2, memory_lay
 PRESETS = {
     "lesson": replace(
         _QUICK,
-        model=replace(_SMALL, memory={"sub_keys": 32, "heads": 2, "k": 8, "key_dim": 32}),
+        model=replace(_SMALL, memory={"sub_keys": 32, "heads": 2, "k": 8, "key_dim": 32, "query_norm": "batch"}),
         tokens=250_000,
     ),
     **TRAIN_PRESETS,
@@ -104,7 +105,10 @@ def preset(name: str, device: str) -> TrainRecipe:
 
 def folder_for(text: Text, recipe: TrainRecipe) -> Path:
     """Named after all that goes into the run, so that a changed run can never land on an earlier model."""
-    digest = hashlib.sha256(json.dumps(asdict(recipe), sort_keys=True).encode())
+    settings = asdict(recipe)
+    if settings["model"]["memory"].get("query_norm") == "batch":  # what learners' folders were named without
+        del settings["model"]["memory"]["query_norm"]
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for document in (*text.documents, text.held_out):
         digest.update(hashlib.sha256(document.encode()).digest())
     return MODELS / f"{text.name}-{digest.hexdigest()[:8]}"
@@ -116,7 +120,8 @@ def train(text: Text, recipe: TrainRecipe, device: str = "cpu") -> Model:
     command = f"(trained in lesson 6, on {text.credit})"
     run = runs.Run(text.documents, folder, [text.held_out], resume=True, device=device, index=False, command=command)
     with _in_one_line(), _progress_cleared():
-        runs.train(recipe, run)
+        if not (folder / CONFIG).exists():  # the folder's name shows that a finished model is this run's
+            runs.train(recipe, run)
         return load(folder, device)
 
 

@@ -85,6 +85,14 @@ def test_a_changed_text_or_recipe_leaves_the_earlier_model_alone(text):
     assert contents(first) == before
 
 
+def test_a_learners_earlier_models_are_found_under_the_names_that_they_have():
+    text = own_model.Text("t", "t", ["a"], "b")
+    names = [
+        own_model.folder_for(text, own_model.PRESETS[preset]).name for preset in ("lesson", "quick", "tiny", "gpu")
+    ]
+    assert names == ["t-32cb6ebb", "t-66e76844", "t-2524d7b8", "t-2472bbf9"]
+
+
 def test_a_stopped_run_goes_on_from_its_checkpoint(text, monkeypatch):
     taken, step = [], Pretraining.step
 

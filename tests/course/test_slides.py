@@ -107,7 +107,7 @@ def test_a_value_stays_text():
         (b"Words\n\nNotes (1 min):", "slide 1: begin with a heading"),
         (b"# A\n\nNotes (1 min):\n---\n## B\n", "slide 2: it needs one line"),
         (b"# A\n\n{{teapot}}\n\nNotes (1 min):", "no figure or number called 'teapot'"),
-        (b"# A\n\n{{results teapot}}\n\nNotes (1 min):", "no experiment 'teapot'"),
+        (b"# A\n\n{{results teapot}}\n\nNotes (1 min):", "no runs of an experiment 'teapot'"),
     ],
 )
 def test_a_faulty_source_is_explained_and_the_old_slides_are_kept(tmp_path, text, message):

@@ -43,7 +43,7 @@ def slicing_picture(dim: int = 12, heads: int = 3, head: int = 1) -> Picture:
 
 
 def matrix_panels(title: str, matrices: dict[str, Tensor], x: str, y: str, signed: bool = True) -> go.Figure:
-    """Square matrices on one colour scale, in which zero is white. If `signed`, red is below zero and blue above."""
+    """Square matrices on one colour scale, in which zero is white. If `signed`, blue is above zero, as in the app."""
     drawn = figure(title, x, y, height=420, panels=tuple(matrices))
     most = max(float(matrix.detach().abs().max()) for matrix in matrices.values())
     scale = [(0, RED), (0.5, "white"), (1, BLUE)] if signed else shades(BLUE)

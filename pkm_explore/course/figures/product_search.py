@@ -53,7 +53,7 @@ def score_tables(a: Tensor, b: Tensor, k: int) -> Picture:
         _sums(canvas, x, title, a[rows], b[columns], *names, fill)
 
     table(0, "As stored", stored, stored)
-    table(right, "Rows and columns sorted, best first", a.argsort(descending=True), b.argsort(descending=True))
+    table(right, "Sorted, best first", a.argsort(descending=True), b.argsort(descending=True))
     draw_arrow(canvas, right - 100, right - 25, 90 + n * CELL[1] / 2, "sort")
     canvas.rect(right + 110, 90, k * CELL[0], k * CELL[1], "none", stroke=INK, stroke_width=2)
     canvas.legend(110, canvas.height - 14, {f"the best {k} slots": BLUE})
