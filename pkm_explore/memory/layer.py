@@ -31,7 +31,7 @@ class ProductKeyMemory(Resettable):
         key_dim: int = 128,
         *,
         out_dim: int | None = None,
-        query_norm: str = "batch",
+        query_norm: str = "causal",
         combine: str = "sum",
         continuous: bool = False,
         flat_keys: bool = False,

@@ -14,7 +14,6 @@ VARIANTS = [
     {},
     {"query_norm": "none"},
     {"query_norm": "batch"},
-    {"query_norm": "causal"},
     {"query_norm": "layer"},
     {"query_norm": "sphering"},
     {"combine": "concat"},
@@ -132,8 +131,8 @@ def test_batch_norm_equals_torchs():
     assert_close(layer.query_norm.running_var, oracle.running_var)
 
 
-def test_in_training_the_causal_norm_gives_what_evaluation_would_whatever_the_batch():
-    layer, x = small(query_norm="causal"), torch.randn(9, 6)
+def test_by_default_training_gives_what_evaluation_would_whatever_the_batch():
+    layer, x = small(), torch.randn(9, 6)
     expected = layer(x)[:4]
     x[4:] *= 50
     assert torch.equal(layer.train()(x)[:4], expected)
