@@ -10,7 +10,7 @@ from pkm_explore.results.stored import FindRuns, Named, Result, by_value, mean
 from pkm_explore.results.tables import ERROR, RATE, USE, at_each, rows
 from pkm_explore.views.canvas import BLUE, GREEN, GREY, ORANGE, PINK
 
-NORMS = {"none": "none", "layer": "LayerNorm", "batch": "BatchNorm", "sphering": "sphering"}
+NORMS = {"none": "none", "layer": "LayerNorm", "batch": "BatchNorm", "sphering": "sphering", "causal": "causal"}
 
 
 def norms(runs: list[Result]) -> Named:
@@ -35,6 +35,6 @@ def quoted(runs: FindRuns) -> dict[str, float]:
     figures = {}
     for norm in NORMS:
         figures[f"dead_{norm}"] = 1 - mean(runs(sub_keys=128, query_norm=norm), "usage")
+        figures[f"error_{norm}"] = mean(runs(sub_keys=128, query_norm=norm), "error")
         figures[f"high_rate_{norm}"] = mean(runs("tuning", sub_keys=128, query_norm=norm, rate=4.5), "usage")
-    none, batch = (mean(runs(sub_keys=128, query_norm=norm), "error") for norm in ("none", "batch"))
-    return figures | {"gap": 100 * (none - batch)}
+    return figures | {"gap": 100 * (figures["error_none"] - figures["error_batch"])}
