@@ -445,6 +445,9 @@ for mode in ("train", "eval"):
 # %% [markdown]
 # So call `eval()` before you measure anything.
 #
+# The library's default, `query_norm="causal"`, closes the leak in training too. It is a BatchNorm that takes its mean
+# and variance from *earlier* batches, so no token's output depends on the other tokens of its own batch.
+#
 # ## Does it matter at a sensible rate?
 #
 # We provoked our collapse on purpose. Does normalising also matter in ordinary training? In this stored experiment,
@@ -464,7 +467,9 @@ results.plot("query_norms")
 # At $128^2$ slots, 21%<!-- query_norms.dead_none --> of them are dead, against 6%<!-- query_norms.dead_batch --> with
 # BatchNorm. Yet the errors differ by only about 1<!-- query_norms.gap --> percentage point. And sphering, which keeps
 # the most slots alive, has the *highest* error. So watch usage as a warning sign, but do not treat it as the goal.
-# BatchNorm has the lowest error.
+#
+# The lowest errors belong to BatchNorm, with 45.5%<!-- query_norms.error_batch --> at that size, and to the causal
+# norm, with 45.3%<!-- query_norms.error_causal -->. So closing the leak costs nothing here.
 #
 # ## Recap
 #

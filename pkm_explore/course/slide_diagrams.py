@@ -104,7 +104,7 @@ def top_k_jump() -> Picture:
 
 def long_input(length: int = 48, window: int = 16) -> Picture:
     canvas, left, cell = Canvas("Unlimiformer's windows and index", 820, 250), 190, 13
-    for y, name in ((14, "a long input"), (78, "encoded in windows"), (146, "one index of states")):
+    for y, name in ((14, "a long input"), (78, "read in windows"), (146, "one index of states")):
         canvas.text(left - 14, y, name, "end", 18)
     canvas.text(left - 14, 226, "each decoder head", "end", 18)
     for number, (read, kept) in enumerate(plan_windows(range(length), window)):
