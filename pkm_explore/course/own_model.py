@@ -31,6 +31,7 @@ SHORTEST, MOST_HELD_OUT, MOST_INDEXED = FEWEST_CHARACTERS + 2_000, 20_000, 1_000
 SETTINGS = {"field": "FIELD", "device": "DEVICE"}  # as lesson 6 names them
 MANUAL_CREDIT = "Python's reference manual (© Python Software Foundation, PSF licence)"
 
+_ADDRESSES: dict[Path, str] = {}  # of the models in the app, which would list one twice if it were served again
 _QUICK = TRAIN_PRESETS["quick"]
 _SMALL = replace(_QUICK.model, vocabulary=1024, context=64, layers=2, memory_layers=(1,))
 PRESETS = {
@@ -138,17 +139,18 @@ def index(model: Model, text: Text) -> Model:
 def app_button(model: Model, text: Text) -> widgets.HBox:
     """Nothing is indexed or served until it is pressed."""
     button = widgets.Button(description="Index it and start the app", button_style="primary", layout={"width": "auto"})
-    status = widgets.HTML()
+    assert model.folder is not None
+    status, folder = widgets.HTML(), model.folder.resolve()
 
     def start(_: widgets.Button) -> None:
-        if button.disabled:  # the second click of a double click was sent before the page locked the button
-            return
         button.disabled, status.value = True, "Building the slot index and its map. This can take a minute or two…"
         try:
-            indexed = index(model, text)
-            status.value = "Starting the app…"
-            with redirect_stderr(io.StringIO()):
-                address = escape(serve(indexed, browser=False, wait=False))
+            if folder not in _ADDRESSES:
+                indexed = index(model, text)
+                status.value = "Starting the app…"
+                with redirect_stderr(io.StringIO()):
+                    _ADDRESSES[folder] = serve(indexed, browser=False, wait=False)
+            address = escape(_ADDRESSES[folder])
         except (UserError, OSError, KeyboardInterrupt) as error:
             button.disabled, status.value = False, escape(str(error) or "Stopped.")
         else:

@@ -150,7 +150,8 @@ def test_the_button_indexes_and_serves_only_when_pressed(text, monkeypatch):
     button, status = own_model.app_button(own_model.train(text, BRIEF), text).children
     assert not served
     button.click()
-    button.click()  # a double click must not serve the model twice
+    button.click()  # neither a double click nor the cell run again may serve the model twice
+    own_model.app_button(own_model.train(text, BRIEF), text).children[0].click()
     ((model, options),) = served
     assert options == {"browser": False, "wait": False}
     assert model.slots().index.source == "my animals.txt"
