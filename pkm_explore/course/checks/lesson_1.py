@@ -27,6 +27,16 @@ def differentiable(answer: Callable[..., Tensor], **inputs: Tensor) -> None:
         )
 
 
+def sparse(answer: Callable[[Tensor], Any], width: int, advice: str) -> None:
+    """Given a large table of values, the answer must make no tensor that grows with it."""
+    table = torch.randn(5000, width)
+    with WorkMeter() as work:
+        answer(table)
+    if work.largest >= len(table):
+        fault = "The result is right, but it builds a tensor with a place for every slot, so its cost grows with N."
+        raise Mistake(f"{fault} {advice}", N=len(table), largest_tensor=work.largest)
+
+
 @exercise()
 def keys_and_values(answer: Callable[..., Any]) -> str:
     by_hand = torch.tensor([[1.0, 2], [3, 4], [5, 6]]), torch.tensor([[10.0, 30, 50], [20, 40, 60]])
@@ -109,16 +119,7 @@ def read_values(answer: Callable[..., Any]) -> str:
         raise Mistake(
             "Scores near 200 give nan, because exp overflows. Use softmax, which subtracts the largest first."
         )
-    table = torch.randn(5000, 6)
-    with WorkMeter() as work:
-        answer(table, slots, scores)
-    if work.largest >= len(table):
-        raise Mistake(
-            "The result is right, but it builds a tensor with a place for every slot, so its cost grows with the "
-            "table. Fetch only the rows that `slots` names.",
-            N=len(table),
-            largest_tensor=work.largest,
-        )
+    sparse(lambda table: answer(table, slots, scores), 6, "Fetch only the rows that `slots` names.")
     differentiable(lambda values, scores: answer(values, slots, scores), values=values, scores=scores)
     return "This is the first part of your layer."
 

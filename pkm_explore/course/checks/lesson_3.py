@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pkm_explore.course.checking import Mistake, exercise, expect, same
-from pkm_explore.course.checks.lesson_1 import pair
+from pkm_explore.course.checks.lesson_1 import pair, sparse
 from pkm_explore.course.watching import WorkMeter
 from pkm_explore.memory import ProductKeyMemory, TopK
 from pkm_explore.memory.layer import continuous_softmax
@@ -126,16 +126,7 @@ def sparse_step(answer: Callable[..., Any]) -> str:
             (values.index_put((rows,), values[rows] - lr * shares), lost),
             otherwise="Row slots[t, c] should move by −lr · weights[t, c] · g[t], for every t and c.",
         )
-    table = torch.zeros(5000, 4)
-    with WorkMeter() as work:
-        answer(table, slots, weights, g, lr)
-    if work.largest >= len(table):
-        raise Mistake(
-            "The step is right, but it builds a tensor with a place for every slot, so its cost grows with the table. "
-            "Make one change for each read, and add those to `values` directly.",
-            N=len(table),
-            largest_tensor=work.largest,
-        )
+    sparse(lambda table: answer(table, slots, weights, g, lr), 4, "Add each read's change to `values` directly.")
     return "Its cost depends on the reads, and not on the size of the table."
 
 
