@@ -43,7 +43,7 @@ def draw(visit: Visit) -> None:
             button("Apply", "scale", "primary", factor="0", then={"slots": ""}),
             kind="inline bare",
         )
-        show("scaling", switch("factor", FACTORS, factor, "Their values"), controls)
+        show("scaling", switch("factor", FACTORS, factor, "Change to the slots' values"), controls)
         show("picker", _slot_picker(visit, slots))
     with right:
         rows = remembered(_predictions, visit.original, edited, visit.reading, visit.token)

@@ -45,8 +45,9 @@ def _usage(visit: Visit, index: SlotIndex) -> str:
         "tokens in the indexed text": f"{index.tokens:,}",
     }
     about = (
-        "These figures are for the indexed text. A longer text reaches more slots, so the figures further down, which "
-        "come from other texts, differ. KL is 0 if every slot gets the same weight."
+        "These figures are for the indexed text, which was run through the model to find its slots' labels. A longer "
+        "text reaches more slots, so the figures further down, which come from other texts, differ. KL measures how "
+        "uneven the use is: it is 0 if every slot gets the same weight."
     )
     lines = "A busy or idle sub-key shows as a whole row or column, in one head's own grid."
     return side_by_side(

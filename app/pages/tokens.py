@@ -3,7 +3,7 @@
 import streamlit as st
 
 from pkm_explore.models.folder import SHIPPED, base_of
-from pkm_explore.views.picture import heading, link
+from pkm_explore.views.picture import heading, link, note
 from pkm_explore.views.slots import slot_preview
 from pkm_explore.views.token_view import token_panel
 
@@ -14,6 +14,10 @@ from .token_tabs import TABS
 
 DISTILGPT2_MEGABYTES = 356
 ORDERS = {"strongest": "weight", "distinctive": "distinctiveness", "effect": "effect"}
+EXPLAINED = {
+    "distinctive": "The bars show weights. Listed by distinctiveness, a slot that most tokens read ranks lower.",
+    "effect": "An effect of +0.69 nats means that without this slot the likeliest next token would be half as likely.",
+}
 
 
 def sentence(visit: Visit) -> str:
@@ -41,6 +45,7 @@ def draw(visit: Visit) -> None:
             link(f"Silence slot {slot}", "button", page="edit", slots=slot),
             _invitation() if visit.name == "tiny" else "",
         ),
+        note(EXPLAINED[visit.order]) if visit.order in EXPLAINED else "",
     )
     tab = tab_bar("tabs", TABS)
     with st.container():

@@ -18,7 +18,7 @@ def head_chart(head_weights: Tensor) -> Picture:
         for head, column in enumerate(read.T)
     ]
     return bar_chart(
-        "Each head's share of the slots", bars, {"slots it reads most": BLUE, "slots it ever reads": GREY}, percent, 480
+        "Each head's share of the slots", bars, {"slots it reads most": BLUE, "slots it ever reads": GREY}, percent, 420
     )
 
 
