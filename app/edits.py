@@ -23,7 +23,7 @@ def edits_panel(history: History) -> None:
         file_chooser("Load saved edits", at_once=not edits),
         button(f"Replace my {counted(len(edits), 'edit')} with this file", "load_edits", replace=True)
         if edits
-        else button("Load", "load_edits", "hidden"),
+        else button("Load", "load_edits"),
     )
     listed = [note(f"{number}. {edit}", "") for number, edit in enumerate(edits, 1)]
     show("edit-buttons", heading("Your edits"), buttons)

@@ -30,7 +30,7 @@ def setting(name: str, label: str, hint: str = "") -> str:
 
 def file_chooser(label: str, at_once: bool = True) -> str:
     """The file goes with its form's requests. With `at_once`, choosing it presses the form's first button."""
-    return _labelled(label, f'<input type="file" name="file"{" data-at-once" if at_once else ""}>')
+    return _labelled(label, f'<input type="file" name="file" required{" data-at-once" if at_once else ""}>')
 
 
 def button(label: str, action: str | None = None, kind: str = "", enabled: bool = True, **fields: Any) -> str:

@@ -34,6 +34,7 @@ STYLE = """<style>
 [data-testid="stStatusWidget"] { position: fixed; right: 16px; bottom: 8px; }
 [data-testid="stVerticalBlock"] { gap: 6px; }
 [data-stale="true"] { transition-delay: 1s; }
+[data-testid="stLayoutWrapper"]:not(:has([data-testid="stElementContainer"])) { display: none; }
 .st-key-text { z-index: 10; }
 .st-key-chosen-slot { position: sticky; bottom: 0; z-index: 5; }
 </style>"""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,6 +29,14 @@ SETS = {
     "first": "The team scored a late goal.\nShe won the match in three sets.\nThe league season begins in August.",
     "second": "The cell divides in two.\nThe acid reacts with the metal.\nThe planet orbits a distant star.",
 }
+
+
+class SearchList(NamedTuple):
+    title: str
+    explanation: str
+    found: list[Found]
+    figure: Callable[[float], str]
+    """Writes a score."""
 
 
 def _map(visit: Visit, slot: int) -> None:
@@ -69,8 +78,7 @@ def _bare(typed: str) -> str:
     return re.sub(r"^[\s.,;:!?\"'“”‘’()]+|[\s.,;:!?\"'“”‘’()]+$", "", typed) or typed.strip()
 
 
-def _found_for(model: Model, layer: int, word: str) -> list[tuple[str, str, list[Found], Callable[[float], str]]]:
-    """For each list its title, its explanation, its slots, and how to write their scores."""
+def _found_for(model: Model, layer: int, word: str) -> list[SearchList]:
     slots, spelled = model.slots(layer), model.tokenizer.split(f" {word}")
     reading = "With the word at the end of three short sentences. The figure is the mean weight."
     promoting = "With the push on its logit, against a typical slot's."
@@ -79,18 +87,14 @@ def _found_for(model: Model, layer: int, word: str) -> list[tuple[str, str, list
     if len(spelled.ids) > 1:
         reading += f" It is spelled in {len(spelled.ids)} tokens, and these are the reads of the last."
         promoting = f"That is, the token with which “{word}” begins. {promoting}"
+    firing = slots.firing_on(slots.word_tokens(word), FOUND)
     lists = [
-        (f"Read by “{word}”", reading, slots.read_by(word, FOUND), "{:.2f}".format),
-        (
-            f"Fire on “{word}” in the indexed text",
-            "With the word's share of each slot's weight.",
-            slots.firing_on(slots.word_tokens(word), FOUND),
-            percent,
-        ),
+        SearchList(f"Read by “{word}”", reading, slots.read_by(word, FOUND), "{:.2f}".format),
+        SearchList(f"Fire on “{word}” in the indexed text", "With its share of each slot's weight.", firing, percent),
     ]
     if first is not None:
         title = f"Promote {quoted(model.tokenizer.vocabulary[first])}"
-        lists.append((title, promoting, slots.promoting(first, FOUND), "{:+.1f}×".format))
+        lists.append(SearchList(title, promoting, slots.promoting(first, FOUND), "{:+.1f}×".format))
     return lists
 
 
@@ -105,8 +109,7 @@ def searched_slot(visit: Visit) -> int | None:
             return None
     if not (word := _bare(typed)):
         return None
-    _, _, read, _ = remembered(_found_for, visit.model, visit.layer, word)[0]
-    return read[0].slot
+    return remembered(_found_for, visit.model, visit.layer, word)[0].found[0].slot
 
 
 def _times(ratio: float) -> str:

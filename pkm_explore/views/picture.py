@@ -40,7 +40,9 @@ class Picture:
             case ".pdf":
                 content = vl_convert.svg_to_pdf(self.svg)
             case ".png":
-                content = vl_convert.svg_to_png(self.svg, scale=3)
+                # On white, because the converter distorts the colour of pixels that stay translucent.
+                on_white = self.svg.replace(">", '><rect width="100%" height="100%" fill="white"/>', 1)
+                content = vl_convert.svg_to_png(on_white, scale=3)
             case _:
                 raise UserError(f"A picture cannot be saved as {path.name}: end the name in .svg, .pdf or .png")
         if not path.parent.is_dir():

@@ -54,17 +54,20 @@ def test_choosing_typing_applying_and_undoing_on_edit(visit, lagging):
     expect(edits).to_have_count(1)
 
 
-def test_a_double_click_teaches_once_and_a_file_replaces_edits_only_when_told(visit, small):
-    page = visit("edit", model="small", tab="teach", prompt="The old fox eats", answer=" 3", keep="", check="")
+def test_a_double_click_teaches_once_and_a_file_replaces_edits_only_when_told(visit, tiny):
+    page = visit("edit", tab="teach", prompt="The ticket costs", answer=" $3", keep="", check="")
     edits = page.locator(".st-key-edits p")
     page.get_by_role("button", name="Teach").dblclick()
-    expect(page.get_by_text("now goes on “3”")).to_be_visible()
+    expect(page.get_by_text("now goes on “$3”")).to_be_visible()
     expect(edits).to_have_count(1)
-    file = {"name": "edits", "mimeType": "text/plain", "buffer": small.silence([5]).edits_as_bytes()}
+    with page.expect_download() as saved:
+        press(page, "Save")
+    assert tiny.load_edits(saved.value.path()).generate("The ticket costs", 2, temperature=0) == " $3"  # with its space
+    file = {"name": "edits", "mimeType": "text/plain", "buffer": tiny.silence([5]).edits_as_bytes()}
     page.get_by_label("Load saved edits").set_input_files(file)
     page.get_by_text("Silence or boost slots").click()
     expect(page.get_by_role("button", name="Apply")).to_be_visible()
-    expect(edits).to_contain_text(["fox eats"])
+    expect(edits).to_contain_text(["ticket costs"])
     press(page, "Replace my 1 edit with this file")
     expect(edits).to_have_text(["1. Silenced slot 5"])
 

@@ -61,12 +61,13 @@ def test_every_other_picture_saves_as_svg(small, tmp_path):
 
 
 def test_a_picture_saves_as_real_png_and_pdf_and_under_no_other_ending(tmp_path):
-    picture = charts.bar_chart("", [charts.Bar("MMMM", [1])], {"": "red"}, str, 400)
+    picture = charts.bar_chart("", [charts.Bar("MMMM", [1])], {"": "#2b8acb40"}, str, 400)
     picture.save(tmp_path / "bar.PNG")
     with Image.open(tmp_path / "bar.PNG") as image:
         assert (image.format, image.width) == ("PNG", 1200)
-        assert image.getpixel((600, 25)) == (255, 0, 0, 255)
-        assert image.crop((0, 0, 100, image.height)).getchannel("A").getextrema()[1] > 200  # the label is drawn
+        quarter_blue_on_white = [255 - (255 - channel) / 4 for channel in (0x2B, 0x8A, 0xCB)]
+        assert image.convert("RGB").getpixel((600, 25)) == pytest.approx(quarter_blue_on_white, abs=2)
+        assert image.crop((0, 0, 100, image.height)).convert("L").getextrema()[0] < 50  # the label is drawn
     picture.save(tmp_path / "bar.pdf")
     assert (tmp_path / "bar.pdf").read_bytes().startswith(b"%PDF-")
     for name in ("bar.jpg", "bar"):
