@@ -139,8 +139,10 @@ async def visit(name: str, visitors: int, tries: int) -> Figures:
                     peak = max(peak, process.memory_info().rss // 10**6)
                 results |= lesson.result() | {"peak_megabytes": peak}
         finally:
-            server.terminate()
-            await server.wait()
+            if server.returncode is None:
+                server.terminate()
+            _, complaints = await server.communicate()
+            print(complaints.decode(), end="", file=sys.stderr)  # they explain a page that never came
     return results
 
 
