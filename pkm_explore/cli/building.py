@@ -1,5 +1,6 @@
 """`train`, `graft` and `index`: the commands that write a model folder."""
 
+import os
 import shlex
 import sys
 from collections.abc import Callable, Iterable
@@ -51,6 +52,8 @@ def train(
     device: Device = "auto",
 ) -> None:
     """Train a small transformer with a memory, from scratch, on your text."""
+    if "TORCHELASTIC_RUN_ID" in os.environ and _follow_first_process(device):
+        return
     documents, command = _training_text(files, dataset, field, encoding, out)
     held_out = read_documents([valid], field, encoding, exclude=[out]) if valid else None
     from pkm_explore.training import runs
@@ -127,6 +130,15 @@ def index(
             core = folder.load_model(source, pick_device(device))
             storing.write_copy(output, core, storing.index_with_progress(core, documents, credit), source, quote_text)
     _invite(out or source)
+
+
+def _follow_first_process(device: str) -> bool:
+    """Under torchrun, only the first process reads the text and writes the folder. False if this is that one."""
+    from pkm_explore.training import processes
+
+    if not processes.is_first():
+        processes.follow(device)
+    return not processes.is_first()
 
 
 def _training_text(

@@ -1,6 +1,7 @@
 """The method: search, layer, query normalisation and optimiser. Knows nothing of text."""
 
 from pkm_explore.memory.config import MemoryConfig
+from pkm_explore.memory.distributed import distribute, share_statistics
 from pkm_explore.memory.kernels import reference_path
 from pkm_explore.memory.layer import ProductKeyMemory
 from pkm_explore.memory.optimizer import MemoryOptimizer, make_optimizer
@@ -14,6 +15,7 @@ __all__ = [
     "MemoryOptimizer",
     "ProductKeyMemory",
     "TopK",
+    "distribute",
     "explain_lookup",
     "flat_topk",
     "grid_topk",
@@ -21,4 +23,5 @@ __all__ = [
     "product_topk",
     "queue_topk",
     "reference_path",
+    "share_statistics",
 ]

@@ -100,12 +100,14 @@ class MemoryOptimizer(torch.optim.Optimizer):
         step = RowStep(*map(float, (group["lr"], group["betas"][1], group["eps"], group["weight_decay"])))
         for table in group["params"]:
             if table.grad is not None:
-                update_rows(table, table.grad, self._row_state(table), step)
+                state = RowState(*map(_own_rows, self._row_state(table)))
+                update_rows(_own_rows(table), _own_rows(table.grad), state, step)
 
     def _row_state(self, table: Tensor) -> RowState:
         if not self.state[table]:
             precise = torch.promote_types(table.dtype, torch.float32)
-            self.state[table] = {name: table.new_zeros(len(table), dtype=precise) for name in RowState._fields}
+            column = table.detach()[:, 0]  # under FSDP, it is divided between the processes as the table is
+            self.state[table] = {name: torch.zeros_like(column, dtype=precise) for name in RowState._fields}
         return RowState(**self.state[table])
 
     def _adamw(self, group: dict[str, Any]) -> None:
@@ -133,3 +135,8 @@ class MemoryOptimizer(torch.optim.Optimizer):
             maximize=False,
             **settings,
         )
+
+
+def _own_rows(tensor: Any) -> Tensor:
+    """FSDP gives each process some of the rows. A row's update needs no other row, so each can work alone."""
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor

@@ -1,5 +1,6 @@
 """Turn a layer's input into a list of tokens, and keep padding out of what is computed from them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -20,6 +21,10 @@ def as_tokens(x: Tensor, mask: Tensor | None, dim: int) -> tuple[Tensor, Tensor 
     return tokens.where(mask[:, None], 0), mask
 
 
+Total = Callable[[Tensor], Tensor]
+"""Turns a sum over this process's tokens into the sum over the whole batch, of which others may hold a part."""
+
+
 class Moments(NamedTuple):
     tokens: Tensor  # (), how many are real
     share: Tensor  # (token, 1), one over that for a real token, and 0 for padding
@@ -28,15 +33,17 @@ class Moments(NamedTuple):
     variance: Tensor  # (width,)
 
 
-def real_moments(x: Tensor, mask: Tensor | None) -> Moments:
+def real_moments(x: Tensor, mask: Tensor | None, total: Total) -> Moments:
     """The mean and variance of (token, width) over the real tokens. With none, both are zero."""
     # Weighted sums, because `x[mask]` would make the host wait for a GPU.
     real = x.new_ones(len(x)) if mask is None else mask.to(x.dtype)
-    tokens = real.sum()
+    tokens = total(real.sum())
     share = real[:, None] / tokens.clamp(min=1)
 
     def average(values: Tensor) -> Tensor:
-        return values.sum(0) / tokens.clamp(min=1) if mask is None else (share * values).sum(0)  # the first is quicker
+        if mask is None:  # the same, but quicker
+            return total(values.sum(0) / tokens.clamp(min=1))
+        return total((share * values).sum(0))
 
     mean = average(x)
     centred = x - mean

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pkm_explore.memory.padding import Moments, real_moments
+from pkm_explore.memory.padding import Moments, Total, real_moments
 from pkm_explore.memory.reruns import StatisticsLog
 from pkm_explore.memory.resettable import Resettable
 
@@ -44,12 +44,17 @@ class LayerNorm(Resettable):
         return torch.addcmul(self.bias, F.layer_norm(halves, halves.shape[-1:], eps=EPSILON).flatten(-2), self.weight)
 
 
+def _whole_batch_is_here(own_sum: Tensor) -> Tensor:
+    return own_sum
+
+
 class RunningNorm(Resettable):
     """A norm whose buffers are running statistics of the queries that it has seen in training."""
 
     def __init__(self) -> None:
         super().__init__()
         self.log = StatisticsLog()
+        self.total: Total = _whole_batch_is_here  # until `share_statistics` says otherwise
 
     def forward(self, queries: Tensor, mask: Tensor | None) -> Tensor:
         running = list(self.buffers(recurse=False))
@@ -88,13 +93,15 @@ class BatchNorm(RunningNorm):
 
     def normalise(self, queries: Tensor, mask: Tensor | None, statistics: list[Tensor]) -> Tensor:
         flat, (mean, variance) = queries.flatten(1), statistics
-        if self.training and mask is not None:
+        if self.training and (mask is not None or self.total is not _whole_batch_is_here):
             return self._train_on_real_tokens(flat.to(self.weight.dtype), mask, mean, variance).view_as(queries)
         use_batch = self.training and len(flat) > 1  # one token has no variance
         return F.batch_norm(flat, mean, variance, self.weight, self.bias, use_batch, MOMENTUM, EPSILON).view_as(queries)
 
-    def _train_on_real_tokens(self, flat: Tensor, mask: Tensor, running_mean: Tensor, running_var: Tensor) -> Tensor:
-        batch = real_moments(flat, mask)
+    def _train_on_real_tokens(
+        self, flat: Tensor, mask: Tensor | None, running_mean: Tensor, running_var: Tensor
+    ) -> Tensor:
+        batch = real_moments(flat, mask, self.total)
         track(batch, running_mean, running_var)
         enough = batch.tokens > 1  # `where`, because an `if` would make the host wait for a GPU
         mean, variance = batch.mean.where(enough, running_mean), batch.variance.where(enough, running_var)
@@ -112,9 +119,9 @@ class CausalNorm(BatchNorm):
     def normalise(self, queries: Tensor, mask: Tensor | None, statistics: list[Tensor]) -> Tensor:
         flat, (mean, variance) = queries.flatten(1), statistics
         if self.training:
-            batch = real_moments(flat.detach().to(torch.promote_types(mean.dtype, torch.float32)), mask)
+            batch = real_moments(flat.detach().to(torch.promote_types(mean.dtype, torch.float32)), mask, self.total)
             share = batch.share * (batch.tokens > 1)  # or a lone token would be left with no gradient
-            flat = _AsIfNormalised.apply(flat, share, batch.centred, batch.variance)
+            flat = _AsIfNormalised.apply(flat, share, batch.centred, batch.variance, self.total)
             mean, variance = mean.clone(), variance.clone()  # as they are before this batch is counted
             track(batch, *statistics)
         return F.batch_norm(flat, mean, variance, self.weight, self.bias, False, eps=EPSILON).view_as(queries)
@@ -124,7 +131,8 @@ class _AsIfNormalised(torch.autograd.Function):
     """Changes nothing, but takes from the gradient whatever would only change the batch's mean or variance."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, share: Tensor, centred: Tensor, variance: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, share: Tensor, centred: Tensor, variance: Tensor, total: Total) -> Tensor:
+        ctx.total = total
         ctx.save_for_backward(share, centred, variance)
         return x.view_as(x)
 
@@ -132,8 +140,8 @@ class _AsIfNormalised(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         share, centred, variance = ctx.saved_tensors
         gradient = gradient.to(centred.dtype)
-        shift, stretch = gradient.sum(0), (gradient * centred).sum(0) / (variance + EPSILON)
-        return gradient.addcmul(share, shift.addcmul(centred, stretch), value=-1), None, None, None
+        shift, stretch = ctx.total(gradient.sum(0)), ctx.total((gradient * centred).sum(0)) / (variance + EPSILON)
+        return gradient.addcmul(share, shift.addcmul(centred, stretch), value=-1), None, None, None, None
 
 
 @torch.no_grad()
@@ -175,14 +183,14 @@ class Sphering(RunningNorm):
                 whitening.copy_(inverse_square_root(covariance))
         return torch.einsum("thd,hde->the", queries - mean, whitening)
 
-    @staticmethod
-    def _track(queries: Tensor, mask: Tensor | None, mean: Tensor, covariance: Tensor) -> None:
+    def _track(self, queries: Tensor, mask: Tensor | None, mean: Tensor, covariance: Tensor) -> None:
         real = queries.new_ones(len(queries)) if mask is None else mask.to(queries.dtype)
-        share = real[:, None, None] / real.sum().clamp(min=1)
-        rate = MOMENTUM * real.sum().clamp(max=1)  # a batch of padding alone changes nothing
-        mean.lerp_((share * queries).sum(0), rate)
+        tokens = self.total(real.sum())
+        share = real[:, None, None] / tokens.clamp(min=1)
+        rate = MOMENTUM * tokens.clamp(max=1)  # a batch of padding alone changes nothing
+        mean.lerp_(self.total((share * queries).sum(0)), rate)
         centred = queries - mean
-        covariance.lerp_(torch.einsum("thd,the->hde", share * centred, centred), rate)
+        covariance.lerp_(self.total(torch.einsum("thd,the->hde", share * centred, centred)), rate)
 
 
 def inverse_square_root(covariance: Tensor, ridge: float = 1e-3, steps: int = 24) -> Tensor:

@@ -54,7 +54,9 @@ def _gets_sparse_gradient(table: Tensor) -> bool:
         return False
     # These all work on a gradient's memory, so they need an ordinary tensor.
     distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return not (torch.compiler.is_compiling() or distributed or torch._C._are_functorch_transforms_active())
+    if distributed and not getattr(table, "rows_are_exchanged", False):  # as `distribute` arranges
+        return False
+    return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
 
 
 def _save_once(table: ValueTable, state: dict[str, Any], prefix: str, _: Any) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from pkm_explore.memory import MemoryOptimizer
 from pkm_explore.models.language_model import LanguageModel
@@ -18,6 +18,28 @@ from pkm_explore.training.presets import TrainRecipe
 CPU_CHUNK = 256  # tokens whose logits are made at a time, so that they stay in the cache
 
 
+class NextTokenLoss(nn.Module):
+    """Windows of ids (batch, context + 1) -> the network's mean loss on them."""
+
+    def __init__(self, network: Transformer, compiled: bool) -> None:
+        super().__init__()
+        self.network = network
+        self._dense_part = torch.compile(Block.dense_part, dynamic=False) if compiled else Block.dense_part
+        self._losses = torch.compile(_cross_entropies, dynamic=False) if compiled else _cross_entropies
+        self._logit_type = torch.bfloat16 if compiled else torch.float32
+
+    def forward(self, ids: Tensor) -> Tensor:
+        device = self.network.unembedding.weight.device
+        ids = ids.to(device, non_blocking=True)
+        mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+            hidden = self.network.train().hidden(ids[:, :-1], self._dense_part).flatten(0, 1).to(self._logit_type)
+            unembedding, targets = self.network.unembedding.weight.to(self._logit_type), ids[:, 1:].flatten()
+            size = CPU_CHUNK if device.type == "cpu" else len(targets)
+            chunks = zip(hidden.split(size), targets.split(size), strict=True)
+            return torch.cat([self._losses(x, unembedding, y) for x, y in chunks]).mean()
+
+
 class Pretraining:
     def __init__(
         self, recipe: TrainRecipe, tokenizer: Tokenizer, tokens: TokenFile, device: torch.device, compiled: bool = False
@@ -27,11 +49,9 @@ class Pretraining:
         That pays in a long run. The model itself is left uncompiled, so measuring it is the same either way.
         """
         self.recipe, self.tokens = recipe, tokens
-        self._dense_part = torch.compile(Block.dense_part, dynamic=False) if compiled else Block.dense_part
-        self._losses = torch.compile(_cross_entropies, dynamic=False) if compiled else _cross_entropies
-        self._logit_type = torch.bfloat16 if compiled else torch.float32
         torch.manual_seed(recipe.seed)
         self.network = network = Transformer(replace(recipe.model, vocabulary=len(tokenizer))).to(device)
+        self.loss_on = NextTokenLoss(network, compiled)
         self.model = LanguageModel.of_transformer(network, tokenizer)
         self.optimizers = optimizers_for(network, recipe)
         self.steps = max(1, min(recipe.tokens, recipe.most_passes * tokens.count) // self.tokens_after(1))
@@ -39,18 +59,12 @@ class Pretraining:
     def tokens_after(self, steps: int) -> int:
         return steps * self.recipe.batch * self.recipe.model.context
 
+    def batch(self, number: int) -> Tensor:
+        recipe = self.recipe
+        return self.tokens.windows(number * recipe.batch, recipe.batch, recipe.model.context + 1, recipe.seed)
+
     def step(self, number: int) -> Tensor:
-        recipe, device = self.recipe, self.model.device
-        ids = self.tokens.windows(number * recipe.batch, recipe.batch, recipe.model.context + 1, recipe.seed)
-        ids = ids.to(device, non_blocking=True)
-        mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            hidden = self.network.train().hidden(ids[:, :-1], self._dense_part).flatten(0, 1).to(self._logit_type)
-            unembedding, targets = self.network.unembedding.weight.to(self._logit_type), ids[:, 1:].flatten()
-            size = CPU_CHUNK if device.type == "cpu" else len(targets)
-            chunks = zip(hidden.split(size), targets.split(size), strict=True)
-            losses = torch.cat([self._losses(x, unembedding, y) for x, y in chunks])
-        return descend(self.optimizers, losses.mean(), number, self.steps)
+        return descend(self.optimizers, self.loss_on(self.batch(number)), number, self.steps)
 
 
 def _cross_entropies(hidden: Tensor, unembedding: Tensor, targets: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ import torch
 from pkm_explore.analysis.evaluation import Evaluation, evaluate
 from pkm_explore.analysis.prediction import with_mean_outputs
 from pkm_explore.analysis.snapshots import SNAPSHOTS, snapshots_to_bytes
+from pkm_explore.errors import UserError
 from pkm_explore.memory import ProductKeyMemory
 from pkm_explore.models.files import write_atomically
 from pkm_explore.models.folder import CARD, load_model, save_model
@@ -23,7 +24,7 @@ from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import END_OF_TEXT, Tokenizer
 from pkm_explore.models.transformer import TransformerConfig
 from pkm_explore.progress import progress_bar
-from pkm_explore.training import format_1_runs
+from pkm_explore.training import format_1_runs, processes
 from pkm_explore.training.card import hardware, model_card
 from pkm_explore.training.corpus import MOST_HELD_OUT, Corpus, TokenFile, first_characters
 from pkm_explore.training.grafting import Grafting
@@ -62,7 +63,21 @@ class Run:
 
 
 def train(recipe: TrainRecipe, run: Run) -> Evaluation | None:
-    """Train a transformer and its tokenizer from scratch. None if a resumed run had already finished."""
+    """Train a transformer and its tokenizer from scratch. None if a resumed run had already finished.
+
+    Under torchrun, call this in every process. They share each batch, and all but the first return None.
+    """
+    if processes.count() == 1:
+        return train_with(recipe, run, Pretraining)
+    if not processes.is_first():
+        processes.follow(run.device)
+        return None
+    with processes.leading(run.device, recipe) as (device, job):
+        return train_with(recipe, replace(run, device=str(device)), job)
+
+
+def train_with(recipe: TrainRecipe, run: Run, make_job: Callable[..., Job]) -> Evaluation | None:
+    """As `train`, with the steps left to `make_job`, which takes the arguments of `Pretraining`."""
     earlier = _earlier_settings(run.out)
     memory = _with_query_norm(recipe.model.memory, earlier.get("model", {}))
     recipe = replace(recipe, model=replace(recipe.model, memory=memory))
@@ -71,13 +86,15 @@ def train(recipe: TrainRecipe, run: Run) -> Evaluation | None:
     def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> tuple[Job, TokenFile]:
         tokenizer = Tokenizer.train(corpus.training_text(TOKENIZER_CHARACTERS), recipe.model.vocabulary, fewest_uses)
         tokens = TokenFile.write(corpus.training_text(), tokenizer, tokenizer.id_of(END_OF_TEXT), token_file)
-        return Pretraining(recipe, tokenizer, tokens, device), tokens
+        return make_job(recipe, tokenizer, tokens, device), tokens
 
     return _carry_out(run, "train", {**asdict(recipe), "fewest_uses": fewest_uses}, recipe.tokens, prepare)
 
 
 def graft(base: str, layer: int, recipe: GraftRecipe, run: Run) -> Evaluation | None:
     """Train a memory to stand in for one block of a pretrained model. None if a resumed run had already finished."""
+    if processes.count() > 1:
+        raise UserError("A graft is trained by one process: start it without torchrun")
     recipe = replace(recipe, memory=_with_query_norm(recipe.memory, _earlier_settings(run.out)))
     config = GraftConfig(Base.find(base), layer, recipe.context, recipe.memory)
 
