@@ -3,7 +3,7 @@ DIR = my-course
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: app course setup test test-lessons lint lessons site
+.PHONY: app course setup test test-lessons lint lessons site gpu
 
 app: .venv/app-installed  ## ARGS="--port 9000" passes options on
 	$(BIN)/pkm-explore $(ARGS)
@@ -24,6 +24,9 @@ lessons: .venv/dev-installed  ## writes the notebooks from their sources; LESSON
 
 site: .venv/dev-installed  ## writes site/; LESSONS="2 3" picks some
 	$(BIN)/python -m scripts.build_site
+
+gpu:  ## TEXT=my-text/ tests and times the library on a GPU, and trains a model. It installs nothing
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m scripts.gpu $(TEXT) $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
