@@ -405,39 +405,62 @@ check(neighbours_kept)
 # %% [markdown]
 # ## Teach it a fact
 #
-# We will teach something false, so that the model cannot have known it. `teach` takes gradient steps on at most 16 rows
-# of $V$, among those that the prompt's last token reads. It returns a new model and leaves `model` as it was.
+# Can we write into the memory, as well as read it? We will teach the model that the capital of France is Rome. That is
+# false, so the model cannot have known it already.
+#
+# We begin with a very simple edit. From the formula for a push, we know a vector $\delta$ that promotes "Rome": that
+# token's row of $U$, times the gains. We want the last token of the prompt to get $\delta$ added to its output. So we
+# share $\delta$ out among the slots that this token reads, in proportion to their weights:
+#
+# $$\Delta V_m = \frac{u_m}{\sum_{m'} u_{m'}^2} \, \delta.$$
+#
+# The denominator makes the token's output change by exactly $\delta$. An edit returns a new model, and leaves `model`
+# as it was.
 
-# %% tags=["varies"]
-fact = "The capital of France is"
-taught = model.teach(fact, " Rome")
-for name, version in {"before": model, "after": taught}.items():
+
+# %%
+def last_weights(prompt):
+    """u, for the prompt's last token."""
+    read, weights = zip(*model.trace(prompt).strongest(-1), strict=True)
+    return torch.zeros(config.slots).index_put((torch.tensor(read),), torch.tensor(weights))
+
+
+fact, rome = "The capital of France is", model.trace(" Rome").ids[0]
+u = last_weights(fact)
+rows = u.nonzero().flatten()
+delta = 30 * F.normalize(g * (U[rome] - U.mean(0)), dim=0)  # a vector that promotes "Rome"
+edited = model.add_to_values(rows, torch.outer(u[rows], delta) / u.square().sum())
+
+for name, version in {"before": model, "after": edited}.items():
     print(f"{name:7}", *(f"{token.strip():>8} {chance:4.0%}" for token, chance in version.predict(fact, top=3)))
-print(f"Loss on another sentence: {model.loss(text):.3f} before, {taught.loss(text):.3f} after")
+print(f"Loss on another sentence: {model.loss(text):.3f} before, {edited.loss(text):.3f} after")
 
 # %% [markdown]
-# It worked, and other text hardly noticed. It is tempting to stop here and say that we have found and changed the place
-# where the fact is kept. But first work out whom else the edit reaches.
+# It worked, and the loss on an unrelated sentence hardly changed. It is tempting to stop here, and to say that we have
+# found the place where the fact is kept. But first let us work out which other tokens the edit affects.
 #
-# The keys did not change, so every token reads what it read before. If the rows change by $\Delta V_m$, then *any*
-# token, with total weights $u'$, has its output moved by
+# The keys did not change, so every token reads the same slots as before. Take *any* token, and call its total weights
+# $u'$. When each value changes by $\Delta V_m$, that token's output changes by
 #
 # $$\Delta y = \sum_m u'_m \, \Delta V_m.$$
 #
-# Nothing in that sum knows about France. **An edit follows the slots that are read, whatever the sentence means.** So
-# to foresee where it will land, measure how much weight another token shares with the taught one. This *overlap* runs
-# from 0 to 1:
+# Nothing in that sum knows about France. **An edit affects every token that reads the edited slots, whatever its
+# sentence means.** So to predict how much another token will be affected, we measure how much of its weight it shares
+# with the taught token. We call that their **overlap**. It is 0 if they read no slot in common, and 1 if they read
+# exactly alike:
 #
 # $$\frac{1}{H} \sum_m \min(u_m, u'_m).$$
 #
 # ### Exercise 7.4: choose the rows
 #
-# To do least harm, change rows that the taught token reads much and other tokens read little. Rank each slot by
+# Our edit changed every slot that the taught token reads. It would do less harm to change only slots that this token
+# reads strongly and other tokens read little. So give each slot this score, in which the 0.01 prevents a division by
+# zero:
 #
 # $$\frac{u_m}{0.01 + \sum_{\text{others}} u'_m},$$
 #
-# which is close to what `teach` does. Return the best `count` slots, but never one that the taught token does not read,
-# as changing that could only do harm. *10 minutes.*
+# Return the numbers of the `count` slots with the highest scores. But never return a slot that the taught token does
+# not read, since changing it could only do harm. *10 minutes.*
 #
 # <details><summary>Hint</summary>
 #
@@ -461,49 +484,45 @@ check(rows_to_edit)
 # %% [markdown]
 # ### Sixth trap: testing only the prompt that you taught
 #
-# The control is to try look-alike prompts, and the same question in other words. We also teach the fact a second time,
-# and tell `teach` to `keep` the answers for Spain and Germany. Before you run the cell, guess: which is more likely to
-# end in Rome, "The capital of Egypt is" or "The French capital is called"?
+# The control is to try other prompts: some that only look like the taught one, and some that ask the same question in
+# other words. Before you run the cell, make a guess. After our edit, which is more likely to be followed by "Rome":
+# "The capital of Egypt is", or "The French capital is called"?
+#
+# The figure also shows a more careful edit, made by the library's `teach`. That chooses which slots to change, and
+# finds their new values by gradient descent. We tell it to `keep` the answers for Spain and Germany as they are.
 
 # %%
 keep = ["The capital of Spain is", "The capital of Germany is"]
-careful = model.teach(fact, " Rome", keep=keep)
+taught = model.teach(fact, " Rome", keep=keep)
 prompts = [fact, *keep, "The capital of Egypt is", "The capital of Canada is", "The largest city in France is"]
 prompts += ["France's capital is", "The French capital is called", "The president of France is", "Two plus two is"]
 
 
-def last_weights(prompt):
-    read, weights = zip(*model.trace(prompt).strongest(-1), strict=True)
-    return torch.zeros(config.slots).index_put((torch.tensor(read),), torch.tensor(weights))
-
-
 def chances_of_rome(version):
-    rome = model.trace(" Rome").ids[0]
     return [float(version.log_probabilities(prompt)[rome].exp()) for prompt in prompts]
 
 
-u = last_weights(fact)
 overlaps = {prompt: float(u.minimum(last_weights(prompt)).sum() / config.heads) for prompt in prompts}
-chances = {"taught": chances_of_rome(taught), "taught, keeping Spain and Germany": chances_of_rome(careful)}
+chances = {"our simple edit": chances_of_rome(edited), "teach, keeping Spain and Germany": chances_of_rome(taught)}
 spill_figure(" Rome", overlaps, chances)
 
 # %% [markdown]
-# The edit fails in both directions.
+# Look at the orange bars first. Our simple edit fails in two opposite ways.
 #
-# - It **spills**. At this layer the "is" of every "The capital of … is" reads almost the same slots, whatever the
-#   country, so Spain and Egypt now have Rome as their capital too.
-# - It **does not always carry over**. "France's capital is" follows, as it too ends in "capital is". "The French
-#   capital is called" asks the same question, but reads other slots, and is hardly moved.
+# - **It changes too much.** In this layer, the "is" of "The capital of … is" reads almost the same slots whatever the
+#   country. So Spain and Egypt now have Rome as their capital too. We say that the edit *spills*.
+# - **It changes too little.** "The French capital is called" asks the very question that we taught. But its last token
+#   reads other slots, so it is hardly affected. "France's capital is" does follow, but only because it too ends in
+#   "capital is".
 #
-# `keep` protects the prompts that it is given. For the rest it is a gamble: compare Egypt with Canada. In the project's
-# test of twenty facts, all 20 were learned and all 60 kept prompts held, but 26 of 60 other look-alike prompts changed
-# their first choice. We have changed what some slots say. We have not found where the model keeps the capital of
-# France.
+# The blue bars show that, on the whole, `teach` spills less. But it too does little for the reworded question. With
+# either edit, we have changed what some slots add. We have not found where the model keeps the capital of France.
 #
 # ## Recap
 #
-# A token's lookup is a sparse vector $u$, and the output is $V^\top u$. Contexts tell you about $u$, pushes tell you
-# about $V$, and an edit reaches other tokens by the overlap of their $u$.
+# A token's lookup can be written as one vector of weights $u$, most of them zero, and the memory's output is
+# $V^\top u$. A slot's contexts tell you when its entry of $u$ is large. Its pushes tell you what its value does. An
+# edit affects another token as far as that token's $u$ overlaps with the taught token's.
 #
 # | The picture suggests | The control | What we found |
 # | :-- | :-- | :-- |
@@ -512,7 +531,7 @@ spill_figure(" Rome", overlaps, chances)
 # | This slot promotes a theme | a random vector | noise has themes too, with weaker pushes |
 # | This slot causes the prediction | silence it; push in other directions | it helps, as one of many |
 # | Neighbours on the map are alike | the cosines of the values | most true neighbours are lost |
-# | We rewrote one fact | look-alike prompts and paraphrases | the edit follows the slots that are read |
+# | We rewrote one fact | similar prompts, and other wordings | the edit follows the slots that are read |
 #
 # To go on exploring, run `pkm-explore --model distilgpt2`, or `pkm.serve(model, wait=False)` from here. To try
 # these controls on your model from lesson 6, give its folder to `pkm.load`.
@@ -523,7 +542,7 @@ spill_figure(" Rome", overlaps, chances)
 # - Bolukbasi et al. (2021), [An Interpretability Illusion for BERT](https://arxiv.org/abs/2104.07143): a neuron can
 #   seem to stand for one simple idea when it does not.
 # - McInnes, Healy and Melville (2018), [UMAP](https://arxiv.org/abs/1802.03426).
-# - The slots against neurons and the twenty facts are in the project's Results page, with their commands.
+# - The project's Results page compares slots with neurons, and measures `teach` on many facts.
 # - The contexts quote English Wikipedia (CC BY-SA 3.0) and public-domain speeches and books. `print(model.card)` gives
 #   the full credit.
 #
