@@ -9,17 +9,19 @@ from tempfile import TemporaryFile
 from typing import IO, Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from pkm_explore.analysis.evaluation import Evaluation, evaluate
 from pkm_explore.analysis.prediction import with_mean_outputs
 from pkm_explore.analysis.snapshots import SNAPSHOTS, snapshots_to_bytes
 from pkm_explore.errors import UserError
 from pkm_explore.memory import ProductKeyMemory
-from pkm_explore.models.files import write_atomically
-from pkm_explore.models.folder import CARD, load_model, save_model
+from pkm_explore.models.files import pack, write_atomically
+from pkm_explore.models.folder import CARD, WEIGHTS, load_model, save_model, stored_tensors
 from pkm_explore.models.graft import Graft, GraftConfig
 from pkm_explore.models.language_model import LanguageModel, pick_device
 from pkm_explore.models.output_folder import OutputFolder, claim, earlier_run, locked
+from pkm_explore.models.packing import with_int8_values
 from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import END_OF_TEXT, Tokenizer
 from pkm_explore.models.transformer import TransformerConfig
@@ -60,6 +62,8 @@ class Run:
     """Put the index's passages, which quote the text, inside the model folder and not in a file beside it."""
     preset: str | None = None
     """The name of the preset that the recipe comes from, for `stored_recipe`."""
+    bfloat16: bool = False
+    """Store the matrices other than the values in 16 bits."""
 
 
 def train(recipe: TrainRecipe, run: Run) -> Evaluation | None:
@@ -177,9 +181,17 @@ def _train_draft(
     held_out = model.tokenizer.encode([sample])[0]
     snapshots = snapshots_to_bytes(run_steps(job, held_out, output.checkpoint), model, len(held_out))
     sample_ids = model.tokenizer.encode(list(corpus.training_text(min(share, 500_000))))
-    save_model(with_mean_outputs(model, sample_ids), output.draft, run.int8, {SNAPSHOTS: snapshots})
+    model = with_mean_outputs(model, sample_ids)
+    tensors = with_bfloat16_matrices(stored_tensors(model)) if run.bfloat16 else stored_tensors(model)
+    weights = pack(with_int8_values(tensors) if run.int8 else tensors)
+    save_model(model, output.draft, files={WEIGHTS: weights, SNAPSHOTS: snapshots})
     trained = job.tokens_after(job.steps)
     return trained, trained / tokens.count
+
+
+def with_bfloat16_matrices(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A memory's own tensors stay as they are, since rounding them would change which slots are read."""
+    return {name: part if part.ndim < 2 or "memory." in name else part.bfloat16() for name, part in tensors.items()}
 
 
 def _describe_draft(
