@@ -1,8 +1,6 @@
-"""`make gpu`, rehearsed on the CPU."""
+"""`make gpu` on the CPU. Starting a process for each stage is slow, so .ci/run rehearses the whole command."""
 
 import json
-import os
-import subprocess
 import sys
 from dataclasses import replace
 
@@ -16,24 +14,19 @@ from pkm_explore.models.packing import with_int8_values
 from pkm_explore.models.transformer import Transformer
 from pkm_explore.training.runs import with_bfloat16_matrices
 from scripts.gpu import stages
-from scripts.gpu.__main__ import ROOT, SHARES, SKIPPED, carry_out, main
+from scripts.gpu.__main__ import SKIPPED, carry_out, main
 
 
-def test_the_rehearsal_leaves_every_stages_results(text_file, tmp_path):
-    out = tmp_path / "gpu"
-    command = [sys.executable, "-m", "scripts.gpu", text_file, "--out", out, "--rehearse", "--minutes", "60"]
-    done = subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    report, layer, model, twin = (
-        json.loads((out / f"{name}.json").read_text()) for name in ("report", "layer", "model", "twin")
-    )
-    assert {name: stage["outcome"] for name, stage in report.items()} == dict.fromkeys(SHARES, "done")
-    assert "cuda" in (out / "tests.log").read_text()
+def test_the_stages_leave_their_results(text_file, tmp_path):
+    out, stage = tmp_path, stages.Stage(stages.SIZES["toy"], 1e9, tmp_path, [text_file])
+    for work in (stages.layer, stages.model, stages.twin, stages.index):
+        work(stage)
+    layer, model, twin = (json.loads((out / f"{name}.json").read_text()) for name in ("layer", "model", "twin"))
     assert [set(times) for times in layer["milliseconds"].values()] == [{"ours", "feed-forward", "peer"}] * 2
     assert model["steps"] == twin["steps"] == 6 and model["tokens"] == twin["tokens"]
     trained, without = pkm.load(out / "model", "cpu"), pkm.load(out / "twin", "cpu")
     assert without.layers == [] and trained.slot(int(trained.trace("The fox").slots[0, 0, 0])).strongest
-    assert f"{model['loss']:.3f}" in trained.card and str(text_file.parent) not in trained.card
+    assert f"{model['loss']:.4f}" in trained.card and str(text_file.parent) not in trained.card
 
 
 def test_a_slow_device_gets_fewer_steps_and_so_does_the_twin(text_file, tmp_path, monkeypatch):

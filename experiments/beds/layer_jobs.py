@@ -9,7 +9,6 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 import torch
-from product_key_memory import PKM
 from torch import nn
 
 from experiments.beds.language import TINY
@@ -33,6 +32,8 @@ def build(name: str, sub_keys: int, device: str) -> Contender:
     module: nn.Module
     with torch.device(device):
         if name == "peer":
+            from product_key_memory import PKM  # only here, since `make gpu` must run without it
+
             module = PKM(WIDTH, heads=HEADS, num_keys=sub_keys, topk=K, dim_head=KEY_DIM // 2)
         elif name == "feed-forward":
             module = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH))

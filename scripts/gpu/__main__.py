@@ -12,7 +12,7 @@ from pkm_explore.errors import UserError
 from pkm_explore.text.reading import read_documents
 
 ROOT = Path(__file__).parents[2]
-SHARES = {"tests": 0.12, "layer": 0.05, "model": 0.32, "twin": 0.32, "index": 0.19}  # of the time, in this order
+SHARES = {"tests": 0.12, "layer": 0.08, "model": 0.31, "twin": 0.31, "index": 0.18}  # of the time, in this order
 SKIPPED = 77  # a stage's exit code if something that it needs is missing
 
 
