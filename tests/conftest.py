@@ -214,6 +214,25 @@ def distilgpt2(hub):
     return pkm.load("distilgpt2", "cpu")
 
 
+@pytest.fixture(scope="session")
+def atlas(hub):
+    import pkm_explore as pkm
+
+    hub("distilbert/distilgpt2")
+    return pkm.load("atlas", "cpu")
+
+
+@pytest.fixture
+def base_records(tmp_path_factory, monkeypatch):
+    """The folder where bases' places are noted, as on a machine that has seen none."""
+    from pkm_explore.models import base_places
+
+    folder = tmp_path_factory.mktemp("settings") / "bases"
+    monkeypatch.setattr(base_places, "records_folder", lambda: folder)
+    monkeypatch.setattr(base_places, "_known", {})
+    return folder
+
+
 @pytest.fixture
 def command(monkeypatch, capsys):
     """Runs pkm-explore in this process. `error` is the line that a failure leaves on standard error."""

@@ -86,7 +86,9 @@ def evaluate(
         if model.memories:
             with without_memory(model):
                 losses["loss_without_memory"] = batch_losses(model, batch)
-        if isinstance(model.network, Graft):
+        if isinstance(model.network, Graft) and model.network.config.beside:
+            losses["loss_of_original"] = losses["loss_without_memory"]  # nothing was taken out
+        elif isinstance(model.network, Graft):
             with probing(model.network.as_original):
                 losses["loss_of_original"] = batch_losses(model, batch)
         for name, loss in losses.items():

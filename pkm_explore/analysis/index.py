@@ -10,6 +10,7 @@ INDEX = "index.safetensors"
 STRONGEST, SAMPLED, TOP_TOKENS, BINS = 10, 6, 8, 20
 BEFORE, AFTER = 90, 30  # characters of context
 BREAK = "\0"  # between documents, and where text that no context needs was cut out
+NO_REGION = 255  # of an empty slot, which is not on the map
 NO_PASSAGES = (
     "This model came without the passages of its slot index, so its slots have no contexts to show. To get them, put "
     "its .passages file beside the model folder, or index a text of your own with pkm-explore index."
@@ -47,7 +48,7 @@ class SlotIndex:
     fire_shares: Tensor
     """Their shares of its weight. 0 for none."""
     promoted_ids: Tensor
-    """(slot, 3), or (slot, 0) if the model's unembedding is not known."""
+    """(slot, 3), or (slot, 0) in a fact memory or if the model's unembedding is not known."""
     typical_pushes: Tensor
     """(vocabulary,), the unit in which a push on each token is given."""
     mean_gate: Tensor

@@ -19,6 +19,7 @@ from pkm_explore.errors import UserError
 from pkm_explore.models.files import digest_of, digest_of_file, pack, unpack
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.manifest import CONFIG, Manifest, reading_checked
+from pkm_explore.models.packing import compressed, decompressed
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,11 @@ def index_files(indexes: dict[int, SlotIndex], model: LanguageModel, quote_text:
     """The file for the folder, and the one to go beside it. There is none if `quote_text` puts the passages inside."""
 
     def tensors(names: list[str]) -> dict[str, Tensor]:
-        return {f"{layer}.{name}": getattr(index, name) for layer, index in indexes.items() for name in names}
+        found: dict[str, Tensor] = {}
+        for layer, index in indexes.items():
+            own = {f"{layer}.{name}": getattr(index, name) for name in names}
+            found |= compressed(own) if model.holds_facts(layer) else own  # nearly all of its entries are blank
+        return found
 
     first = next(iter(indexes.values()))  # they are built together and share their text
     regions = {layer: index.regions for layer, index in indexes.items()}
@@ -57,6 +62,7 @@ def load_indexes(model: LanguageModel, folder: Path) -> dict[int, SlotIndex]:
         shareable = "text" in tensors and manifest.version > 1  # format 1 put the passages inside unasked
         if passages := find_passages(folder, manifest.passages):
             tensors |= unpack(passages.read_bytes())[0]
+        tensors = decompressed(tensors)
         if "text" in tensors:
             text = zlib.decompress(tensors["text"].numpy().tobytes()).decode()
         else:

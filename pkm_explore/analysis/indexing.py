@@ -9,10 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.analysis.index import AFTER, BEFORE, BINS, BREAK, SAMPLED, STRONGEST, TOP_TOKENS, SlotIndex
+from pkm_explore.analysis.fact_labels import name_region
+from pkm_explore.analysis.index import AFTER, BEFORE, BINS, BREAK, NO_REGION, SAMPLED, STRONGEST, TOP_TOKENS, SlotIndex
 from pkm_explore.analysis.labels import label_regions
 from pkm_explore.analysis.promotion import output_directions, pushes, typical_pushes
 from pkm_explore.analysis.slot_map import lay_out
+from pkm_explore.analysis.slot_usage import weight_by_slot
 from pkm_explore.analysis.tallies import BestReads, TokenWeights
 from pkm_explore.analysis.windows import batched, memory_calls, windows_of
 from pkm_explore.errors import UserError
@@ -70,7 +72,7 @@ class _Tally:
     def __init__(self, model: LanguageModel, layer: int) -> None:
         self.model, self.layer, self.memory = model, layer, model.memories[layer]
         config = self.memory.config
-        self.tokens = 0
+        self.tokens, self.filled = 0, model.filled_slots(layer)
         self.head_weights = torch.zeros(config.slots, config.heads, dtype=torch.float64)
         self.histogram = torch.zeros(config.slots, BINS, dtype=torch.int32)
         self.strongest, self.sampled = BestReads(config.slots, STRONGEST), BestReads(config.slots, SAMPLED)
@@ -83,9 +85,13 @@ class _Tally:
         token, head, _ = read = (weights > 0).nonzero(as_tuple=True)
         slots, weights = slots[read], weights[read]
         self.tokens += len(ids)
-        self.head_weights.view(-1).index_add_(0, slots * self.memory.config.heads + head, weights.double())
+        cells = slots * self.memory.config.heads + head
+        self.head_weights += weight_by_slot(cells, weights, self.head_weights.numel()).view_as(self.head_weights)
         bins = (weights * BINS).long().clamp(max=BINS - 1)
         self.histogram.view(-1).index_add_(0, slots * BINS + bins, torch.ones_like(bins, dtype=torch.int32))
+        if len(self.filled) < len(self.head_weights):  # an empty slot needs no contexts
+            is_filled = torch.isin(slots, self.filled)
+            token, slots, weights = token[is_filled], slots[is_filled], weights[is_filled]
         places = starts[token], lengths[token], weights
         self.strongest.add(slots, weights, *places)
         self.sampled.add(slots, torch.rand(len(slots), generator=self.chance), *places)
@@ -95,13 +101,17 @@ class _Tally:
 
     def finish(self, text: str, source: str) -> SlotIndex:
         model, head_weights, mean_gate = self.model, self.head_weights.float(), self.gate_sum / self.tokens
-        slot_weights, every_slot = head_weights.sum(1), torch.arange(len(head_weights))
+        slot_weights, filled = head_weights.sum(1), self.filled
         fire_ids, fire_shares = self.token_weights.heaviest(TOP_TOKENS, slot_weights)
-        directions = output_directions(model, self.layer, every_slot, head_weights.argmax(1), mean_gate)
-        typical = typical_pushes(model, directions)
-        promoted = [chunk.topk(3).indices.int().cpu() for chunk in pushes(model, directions, typical)]
-        promoted_ids = torch.cat(promoted) if promoted else fire_ids[:, :0]
-        positions, region_of = lay_out(model.values(self.layer, every_slot).float().cpu(), slot_weights)
+        typical, promoted_ids = torch.zeros(0), fire_ids[:, :0]
+        if model.unembedding is not None and not model.holds_facts(self.layer):
+            directions = output_directions(model, self.layer, filled, head_weights.argmax(1), mean_gate)
+            typical = typical_pushes(model, directions)
+            promoted_ids = torch.cat([part.topk(3).indices.int().cpu() for part in pushes(model, directions, typical)])
+        positions = torch.zeros(len(slot_weights), 2)
+        region_of = torch.full(slot_weights.shape, NO_REGION, dtype=torch.uint8)
+        values = model.values(self.layer, filled).float().cpu()
+        positions[filled], region_of[filled] = lay_out(values, slot_weights[filled])
         index = SlotIndex(
             text=text,
             source=source,
@@ -120,7 +130,10 @@ class _Tally:
             positions=positions,
             region_of=region_of,
         )
-        return replace(index, regions=label_regions(index, model.tokenizer.vocabulary))
+        if not model.holds_facts(self.layer):
+            return replace(index, regions=label_regions(index, model.tokenizer.vocabulary))
+        members = (filled[region_of[filled] == region] for region in range(int(region_of[filled].max()) + 1))
+        return replace(index, regions=[name_region(model.knowledge, slots.tolist()) for slots in members])
 
 
 def _spans(pieces: list[str], offset: int) -> tuple[Tensor, Tensor]:

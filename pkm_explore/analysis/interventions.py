@@ -40,13 +40,13 @@ def scale_slots(model: LanguageModel, layer: int, slots: list[int], factor: floa
 
 
 def add_to_slots(model: LanguageModel, layer: int, slots: list[int], changes: Tensor) -> LanguageModel:
-    table = model.memories[layer].values.weight
-    shape = (len(slots), table.shape[1])
+    memory = model.memories[layer]
+    shape = (len(slots), memory.config.value_dim)
     if not isinstance(changes, Tensor) or changes.shape != shape or not changes.isfinite().all():
         raise UserError(f"The changes must be a tensor of finite numbers, with the shape {shape}")
     if not slots:
         return model
-    return with_changes(model, layer, torch.tensor(slots), changes.to(table), f"Changed {_named(slots)}")
+    return with_changes(model, layer, torch.tensor(slots), changes.to(memory.keys), f"Changed {_named(slots)}")
 
 
 def _named(slots: list[int]) -> str:

@@ -58,6 +58,9 @@ def label_slots(index: "SlotIndex", vocabulary: list[str], slots: list[int]) -> 
             fires_on = token_list(named)
         elif strongest:
             fires_on = token_list(token for token, _ in Counter(strongest).most_common(3)) + ", …"
+        elif shares[0] > 0:  # the model came without its passages
+            seen = (vocabulary[token] for token, share in zip(ids[:3], shares, strict=False) if share > 0)
+            fires_on = token_list(seen) + ", …"
         else:
             fires_on = "never fired"
         known[slot] = Label(fires_on, token_list(vocabulary[token] for token in promoted))
@@ -77,4 +80,5 @@ def label_regions(index: "SlotIndex", vocabulary: list[str]) -> list[str]:
         regions[region].update(vocabulary[token] for token in ids if "\ufffd" not in vocabulary[token])
     everywhere = sum(regions, Counter())
     merits = ({token: count**2 / everywhere[token] for token, count in counts.items()} for counts in regions)
-    return ["→ " * known + token_list(nlargest(3, merit, merit.__getitem__)) for merit in merits]
+    names = [token_list(nlargest(3, merit, merit.__getitem__)) for merit in merits]
+    return [f"→ {name}" if known else name for name in names]

@@ -10,11 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pkm_explore.analysis.fact_labels import EMPTY, facts_in, label_of
 from pkm_explore.analysis.index import Context, SlotIndex
 from pkm_explore.analysis.labels import Label, label_slots, token_list
 from pkm_explore.analysis.prediction import top_tokens
 from pkm_explore.analysis.promotion import output_directions, pushes, typical_pushes
 from pkm_explore.analysis.trace import trace_tokens
+from pkm_explore.models.facts import Fact
 from pkm_explore.models.language_model import LanguageModel
 
 SHOWN_TOKENS = 10
@@ -37,6 +39,8 @@ class SlotReport:
     promotes: list[tuple[str, float]]
     """(token, the push on its logit, as a multiple of the typical slot's)."""
     suppresses: list[tuple[str, float]]
+    facts: list[Fact] = field(default_factory=list)
+    """In a fact memory, which promotes no tokens directly, the facts that the slot was written for."""
     indexed_tokens: int = 0
     reads: int = 0
     """How often a head took it in the indexed text. 0 means that it never fired."""
@@ -71,11 +75,27 @@ class Slots:
     layer: int
     index: SlotIndex | None
 
+    @property
+    def holds_facts(self) -> bool:
+        """A fact memory is empty but for the slots written for its facts, and those name them."""
+        return self.model.holds_facts(self.layer)
+
+    @cached_property
+    def filled(self) -> Tensor:
+        """The slots that are not empty, ascending. One that has been silenced counts."""
+        return self.model.filled_slots(self.layer)
+
+    @cached_property
+    def edited(self) -> set[int]:
+        return set(self.model.edits.edited_slots(self.model.memories, self.layer).tolist())
+
     def labels(self, slots: list[int]) -> list[Label]:
+        if self.holds_facts:
+            return self._fact_labels(slots)
         if self.index is None:
             return [Label("", promotes) for promotes in self._promoted_now(slots)]
         labels = label_slots(self.index, self.model.tokenizer.vocabulary, slots)
-        edited = sorted(set(slots) & set(self.model.edits.edited_slots(self.model.memories, self.layer).tolist()))
+        edited = sorted(self.edited.intersection(slots))
         now = dict(zip(edited, self._promoted_now(edited), strict=True))  # the index knows only the stored values
         return [
             label._replace(promotes=f"{now[slot]} (edited)") if slot in now else label
@@ -84,6 +104,8 @@ class Slots:
 
     def distinctive_first(self, reads: list[tuple[int, float]]) -> list[tuple[int, float]]:
         """Reorder (slot, weight) so that a slot which most tokens read, and which says little, counts for less."""
+        if self.holds_facts:
+            return sorted(reads, key=lambda read: read[0] not in self.model.knowledge.readers)  # empty ones last
         if self.index is None:
             return reads
         usage = (self.index.slot_weights[[slot for slot, _ in reads]] / self.index.slot_weights.mean()).tolist()
@@ -93,10 +115,12 @@ class Slots:
     def report(self, slot: int) -> SlotReport:
         model, index = self.model, self.index
         model.check_slots([slot], self.layer)
-        changes = next(pushes(model, self._directions(torch.tensor([slot])), self._typical), torch.zeros(1, 0))[0]
+        changes = torch.zeros(0)
+        if model.unembedding is not None and not self.holds_facts:
+            changes = next(pushes(model, self._directions(torch.tensor([slot])), self._typical))[0]
         promotes = [pair for pair in top_tokens(model, changes, SHOWN_TOKENS) if pair[1] > 0]
         suppresses = [(token, -fall) for token, fall in top_tokens(model, -changes, SHOWN_TOKENS) if fall > 0]
-        known = slot, self.layer, self.labels([slot])[0], promotes, suppresses
+        known = slot, self.layer, self.labels([slot])[0], promotes, suppresses, facts_in(model.knowledge, slot)
         if index is None:
             return SlotReport(*known)
         strongest, weaker = index.contexts(slot)
@@ -118,12 +142,10 @@ class Slots:
         """By the cosine of their values."""
         model = self.model
         direction = F.normalize(model.values(self.layer, torch.tensor([slot])), dim=1)[0]
-        edited = model.edits.edited_slots(model.memories, self.layer).cpu()
-        cosines, of_edited = (
-            (rows @ direction / rows.norm(dim=1).clamp(min=1e-12)).cpu()
-            for rows in (model.memories[self.layer].values.weight, model.values(self.layer, edited))
-        )
-        cosines[edited] = of_edited
+        cosines = torch.zeros(model.memories[self.layer].config.slots)
+        for part in self.filled.split(2048):
+            rows = model.values(self.layer, part)
+            cosines[part] = (rows @ direction / rows.norm(dim=1).clamp(min=1e-12)).float().cpu()
         cosines[slot] = 0
         return self.best(cosines, count)
 
@@ -177,7 +199,7 @@ class Slots:
     @torch.no_grad()
     def promoting(self, token: int, count: int = 20) -> list[Found]:
         """Scored by their push on its logit, against the typical slot's. Slots that never fired are left out."""
-        if self.model.unembedding is None:
+        if self.model.unembedding is None or self.holds_facts:
             return []
         towards = self.model.unembedding[token] - self.model.unembedding[: len(self.model.tokenizer)].mean(0)
         every_slot = torch.arange(self.model.memories[self.layer].config.slots)
@@ -195,6 +217,18 @@ class Slots:
         pairs = list(scored)
         labels = self.labels([slot for slot, _ in pairs])
         return [Found(slot, label, score) for (slot, score), label in zip(pairs, labels, strict=True)]
+
+    def _fact_labels(self, slots: list[int]) -> list[Label]:
+        labels = {slot: label_of(self.model.knowledge, slot) for slot in slots}
+        edited = sorted(self.edited.intersection(slots))
+        has_values = self.model.values(self.layer, torch.tensor(edited, dtype=torch.long)).any(1).tolist()
+        for slot, has_value in zip(edited, has_values, strict=True):
+            if labels[slot] != EMPTY:
+                now = labels[slot].promotes if has_value else "nothing"
+                labels[slot] = labels[slot]._replace(promotes=f"{now} (edited)")
+            elif has_value:
+                labels[slot] = Label("changed by hand", "")
+        return [labels[slot] for slot in slots]
 
     def _promoted_now(self, slots: list[int]) -> list[str]:
         if not slots or self.model.unembedding is None:

@@ -67,7 +67,7 @@ def explain_lookup(layer: ProductKeyMemory, x: Tensor, head: int = 0) -> LookupS
     best = layer.search(queries)
     found_scores = best.scores[0, head]
     slots, weights = (part[0, head] for part in layer.softmax(best))
-    values = layer.values.weight[slots].to(weights.dtype)
+    values = layer.values.rows_at(slots).to(weights.dtype)
 
     a, b = sub_key_scores = layer.sub_key_scores(queries)[0, head].to(weights.dtype)
     won = torch.stack([slots // n, slots % n])

@@ -30,6 +30,10 @@ class ValueTable(Resettable):
         slots, width = self.weight.shape
         return slots, width
 
+    def rows_at(self, slots: Tensor) -> Tensor:
+        """(slot,) -> (slot, width)"""
+        return self.weight[slots]
+
     def forward(self, slots: Tensor, weights: Tensor) -> Tensor:
         """Weighted sums of rows: (bag, read) twice -> (bag, width)."""
         table = self.weight

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pkm_explore.memory import ProductKeyMemory
 from pkm_explore.memory.probe import Call, Probe
+from pkm_explore.models.facts import Knowledge
 
 Memories = dict[int, ProductKeyMemory]
 
@@ -19,9 +20,15 @@ class ChangedRows(NamedTuple):
 
     def read(self, slots: Tensor, weights: Tensor) -> Tensor:
         """Weighted sums of the changes, which are zero for most slots: (bag, read) twice -> (bag, value_dim)."""
+        if len(self.slots) == 0:
+            return self.changes.new_zeros(len(slots), self.changes.shape[1])
+        places, weights = self.find(slots, weights)
+        return F.embedding_bag(places, self.changes, per_sample_weights=weights.to(self.changes.dtype), mode="sum")
+
+    def find(self, slots: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Each read's place among these rows, and its weight, which becomes zero if its slot is not among them."""
         places = torch.searchsorted(self.slots, slots.contiguous()).clamp(max=len(self.slots) - 1)
-        weights = (weights * (self.slots[places] == slots)).to(self.changes.dtype)
-        return F.embedding_bag(places, self.changes, per_sample_weights=weights, mode="sum")
+        return places, weights * (self.slots[places] == slots)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +37,8 @@ class Edits:
     """By layer. A table that layers share is listed under the first of them, and its edits reach them all."""
     history: tuple[str, ...] = ()
     """What was done, in words."""
+    knowledge: Knowledge = field(default_factory=Knowledge)
+    """The facts that were taught."""
 
     def adding(self, memories: Memories, layer: int, slots: Tensor, changes: Tensor, description: str) -> "Edits":
         owner = _owner(memories, memories[layer])
@@ -37,7 +46,7 @@ class Edits:
             slots, changes = (torch.cat(pair) for pair in zip(self.rows[owner], (slots, changes), strict=True))
         distinct, places = slots.unique(return_inverse=True)
         summed = changes.new_zeros(len(distinct), changes.shape[1]).index_add(0, places, changes)
-        return Edits({**self.rows, owner: ChangedRows(distinct, summed)}, (*self.history, description))
+        return Edits({**self.rows, owner: ChangedRows(distinct, summed)}, (*self.history, description), self.knowledge)
 
     def changes_of(self, memories: Memories, layer: int, slots: Tensor) -> Tensor | float:
         rows = self.rows.get(_owner(memories, memories[layer]))

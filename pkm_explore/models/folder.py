@@ -1,5 +1,7 @@
 """A model on disk. docs/model-format.md describes the files."""
 
+import gzip
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 
 from pkm_explore.errors import UserError
 from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes
+from pkm_explore.models.facts import Knowledge
 from pkm_explore.models.files import pack, unpack, write_together
 from pkm_explore.models.graft import Graft, GraftConfig
 from pkm_explore.models.language_model import LanguageModel
@@ -20,6 +23,7 @@ from pkm_explore.models.tokenizer import Tokenizer
 from pkm_explore.models.transformer import Transformer, TransformerConfig
 
 WEIGHTS, TOKENIZER, EDITS, CARD = "model.safetensors", "tokenizer.json", "applied-edits.safetensors", "README.md"
+FACTS = "facts.json.gz"
 SHIPPED = {name: Path(__file__).parent / "shipped" / name for name in ("tiny", "distilgpt2")}
 
 
@@ -81,7 +85,11 @@ def load_model(folder: Path, device: torch.device) -> LanguageModel:
         trained_part(model).load_state_dict(tensors)
     model.network.to(device).eval().requires_grad_(False)
     model = replace(model, mean_outputs=means)
-    if EDITS in Manifest.read(folder).files:
+    files = Manifest.read(folder).files
+    if FACTS in files:
+        with reading_checked(folder, FACTS) as content:
+            model = replace(model, stored_knowledge=Knowledge.from_json(json.loads(gzip.decompress(content))))
+    if EDITS in files:
         with reading_checked(folder, EDITS) as content:
             model = replace(model, edits=edits_from_bytes(model, content))
     return model
@@ -96,9 +104,11 @@ def save_model(model: LanguageModel, folder: Path, int8: bool = False, files: Ma
     if WEIGHTS not in files:
         tensors = stored_tensors(model)
         files[WEIGHTS] = pack(with_int8_values(tensors) if int8 else tensors)
+    if model.stored_knowledge.readers:
+        files[FACTS] = gzip.compress(json.dumps(model.stored_knowledge.as_json()).encode(), mtime=0)
     if isinstance(model.network, Transformer):
         files[TOKENIZER] = model.tokenizer.definition.encode()
-    if model.edits.rows or model.edits.history:
+    if model.edits.rows or model.edits.history or model.edits.knowledge.facts:
         files[EDITS] = edits_to_bytes(model)
     files[CONFIG] = manifest_of(model).listing(files).as_bytes()
     folder.mkdir(parents=True, exist_ok=True)

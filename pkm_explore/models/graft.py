@@ -1,4 +1,4 @@
-"""A pretrained model in which a memory stands in for one feed-forward block."""
+"""A pretrained model with a memory added: in place of one feed-forward block, or beside it to hold facts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,20 +13,28 @@ from pkm_explore.memory.probe import Call
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.pretrained import LAYOUTS, Base
 from pkm_explore.models.tokenizer import Tokenizer
+from pkm_explore.models.written_table import WrittenTable
 
 
 @dataclass(frozen=True)
 class GraftConfig:
     base: Base
     layer: int
-    """The layer, counted from 0, whose feed-forward block is replaced."""
+    """The layer, counted from 0, that gets the memory."""
     context: int
     """Most tokens that the model is given at once."""
     memory: dict[str, Any]
     """Arguments of the `ProductKeyMemory`."""
+    beside: bool = False
+    """Keep the block, and put a fact memory beside it."""
 
     @property
     def notice(self) -> str:
+        if self.beside:
+            return (
+                f"This memory was added beside layer {self.layer} and its facts were written into it afterwards. "
+                "It shows how a memory can hold facts, not where a pretrained model keeps its own."
+            )
         return (
             f"This memory was trained afterwards to imitate the feed-forward block of layer {self.layer}; "
             "it was not there in pretraining."
@@ -34,7 +42,10 @@ class GraftConfig:
 
 
 class StandIn(nn.Module):
-    """The block's mean output, plus a memory that has only the differences from it to learn."""
+    """The block's mean output, plus a memory that has only the differences from it to learn.
+
+    Beside a block that is kept, the mean stays zero.
+    """
 
     block_mean: Tensor
 
@@ -47,19 +58,40 @@ class StandIn(nn.Module):
         return self.memory(x) + self.block_mean
 
 
+class Beside(nn.Module):
+    def __init__(self, block: nn.Module, added: nn.Module) -> None:
+        super().__init__()
+        self.block, self.added = block, added
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.added(x) + self.block(x)
+
+
 class Graft(nn.Module):
     def __init__(self, config: GraftConfig, pretrained: Any) -> None:
         super().__init__()
         self.config, self.pretrained = config, pretrained
-        blocks = getattr(pretrained.base_model, LAYOUTS[pretrained.config.model_type].blocks)
+        blocks, width = self.blocks, pretrained.config.hidden_size
         if not 0 <= config.layer < len(blocks):
             raise UserError(f"{config.base.name} has layers 0 to {len(blocks) - 1}, not {config.layer}")
         self.original_block = blocks[config.layer].mlp
-        self.stand_in = blocks[config.layer].mlp = StandIn(pretrained.config.hidden_size, config.memory)
+        if config.beside:
+            table = WrittenTable(config.memory["sub_keys"] ** 2, width)
+            self.stand_in = StandIn(width, {**config.memory, "values": table})
+            blocks[config.layer].mlp = Beside(self.original_block, self.stand_in)
+        else:
+            self.stand_in = blocks[config.layer].mlp = StandIn(width, config.memory)
         self.eval()
 
-    def hidden(self, ids: Tensor) -> Tensor:
-        return self.pretrained.base_model(ids, use_cache=False).last_hidden_state
+    @property
+    def blocks(self) -> Any:
+        return getattr(self.pretrained.base_model, LAYOUTS[self.pretrained.config.model_type].blocks)
+
+    def hidden(self, ids: Tensor, positions: Tensor | None = None) -> Tensor:
+        """`positions` has the shape of `ids`, and by default counts 0, 1, 2, ..."""
+        mask = None if positions is None else torch.ones_like(ids)  # or a jump would be taken for a new text
+        output = self.pretrained.base_model(ids, attention_mask=mask, position_ids=positions, use_cache=False)
+        return output.last_hidden_state
 
     def remembering_body(self) -> Callable[[Tensor], Tensor]:
         past: dict[str, Any] = {}
@@ -75,6 +107,8 @@ class Graft(nn.Module):
 
     def as_original(self, call: Call) -> Tensor:
         """A probe under which the model computes what it did before the graft."""
+        if self.config.beside:
+            return torch.zeros_like(call.output)
         return self.original_block(call.input) - self.stand_in.block_mean
 
     def language_model(self, tokenizer: Tokenizer) -> LanguageModel:

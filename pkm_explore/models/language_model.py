@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +12,10 @@ from pkm_explore.errors import UserError
 from pkm_explore.memory import ProductKeyMemory, reference_path
 from pkm_explore.memory.probe import probing
 from pkm_explore.models.edits import Edits
+from pkm_explore.models.facts import Knowledge
 from pkm_explore.models.tokenizer import END_OF_TEXT, Tokenizer
 from pkm_explore.models.transformer import Transformer
+from pkm_explore.models.written_table import WrittenTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,8 @@ class LanguageModel:
     mean_outputs: dict[int, Tensor] = field(default_factory=dict)
     """Each memory's mean output on training text. "Without the memory" means with this in its place."""
     edits: Edits = field(default_factory=Edits)
+    stored_knowledge: Knowledge = field(default_factory=Knowledge)
+    """The facts that are in the weights. Those taught since are in the edits."""
     remembering_body: Callable[[], Callable[[Tensor], Tensor]] | None = None
     """Makes a `body` that goes on from the tokens it was given before, which speeds up generation."""
 
@@ -57,6 +62,21 @@ class LanguageModel:
     @property
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
+
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        return self.stored_knowledge.followed_by(self.edits.knowledge)
+
+    def holds_facts(self, layer: int) -> bool:
+        """Whether this is a fact memory: one that began empty, and whose slots were dealt out to subjects."""
+        return isinstance(self.memories[layer].values, WrittenTable)
+
+    def filled_slots(self, layer: int) -> Tensor:
+        """The slots that have ever held a value, ascending. In a trained memory, that is all of them."""
+        table = self.memories[layer].values
+        if not isinstance(table, WrittenTable):
+            return torch.arange(table.shape[0])
+        return torch.cat([table.slots.cpu(), self.edits.edited_slots(self.memories, layer).cpu()]).unique()
 
     def hidden(self, ids: Tensor, body: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         with reference_path(), probing(self.edits.probe(self.memories)):  # no one should wait for a kernel to compile
@@ -85,14 +105,15 @@ class LanguageModel:
     def values(self, layer: int, slots: Tensor) -> Tensor:
         """Rows of a memory's table, with the edits: (slot,) -> (slot, value_dim)."""
         slots = slots.to(self.device)
-        return self.memories[layer].values.weight.detach()[slots] + self.edits.changes_of(self.memories, layer, slots)
+        return self.memories[layer].values.rows_at(slots).detach() + self.edits.changes_of(self.memories, layer, slots)
 
     @torch.no_grad()
     def fingerprint(self) -> str:
         """Tells these memories from others, so that an index or edits made for another model can be refused."""
         digest = hashlib.sha256()
         for memory in self.memories.values():
-            for weight in (memory.keys, memory.query.weight, memory.values.weight):
+            values = memory.values.rows if isinstance(memory.values, WrittenTable) else memory.values.weight
+            for weight in (memory.keys, memory.query.weight, values):
                 sample = weight.flatten()[:: max(1, weight.numel() // 10_007)]
                 digest.update(sample.float().cpu().numpy().tobytes())
         return digest.hexdigest()[:16]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from pkm_explore.analysis.index import NO_REGION
 from pkm_explore.analysis.slots import Slots
 from pkm_explore.errors import UserError
 from pkm_explore.views.canvas import BLUE, GREEN, GREY, INK, ORANGE, PINK, Canvas, clipped, text_width
@@ -23,7 +24,8 @@ def slot_map(
     index = slots.index
     if index is None:
         raise UserError("This model has no slot index, and so no map")
-    in_focus = index.positions if region is None else index.positions[index.region_of == region]
+    on_map = index.region_of != NO_REGION
+    in_focus = index.positions[on_map if region is None else index.region_of == region]
     if len(in_focus) == 0:
         raise UserError(f"The map has no region {region}")
     # A few far-flung slots should not shrink the rest; they are drawn at the edge.
@@ -31,6 +33,7 @@ def slot_map(
     size = torch.tensor([WIDTH, HEIGHT])
     places = (index.positions - (low + high) / 2) * ((size - 36) / (high - low).clamp(min=1e-6)).min() + size / 2
     inside = ((places >= 0) & (places <= size)).all(1) | (region is None or index.region_of == region)
+    inside &= on_map
     places = places.clamp(torch.tensor(4.0), size - 4.0)
     drawn = index.slot_weights.where(inside, -1).topk(min(MOST_DRAWN, int(inside.sum()))).indices
     on_top = [slot for slot in marked or [] if inside[slot]]
@@ -47,7 +50,8 @@ def slot_map(
     if chosen is not None and inside[chosen]:
         x, y = places[chosen].tolist()
         canvas.add("circle", cx=x, cy=y, r=9, fill="none", stroke=INK, stroke_width=3, pointer_events="none")
-    canvas.caption(2, HEIGHT + 13, f"{len(drawn):,} of {len(places):,} slots, the most read in view")
+    kind = "written slots" if slots.holds_facts else "slots"
+    canvas.caption(2, HEIGHT + 13, f"{len(drawn):,} of {int(on_map.sum()):,} {kind}, the most read in view")
     if on_top:
         canvas.legend(WIDTH - 140, HEIGHT + 13, {"read by the text": ORANGE})
 

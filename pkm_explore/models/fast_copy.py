@@ -1,0 +1,91 @@
+"""A copy of a model that runs several times as fast and is a little less exact. It serves for writing facts.
+
+Whether a fact holds is always settled by the model itself.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from threading import Lock
+from weakref import WeakKeyDictionary
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pkm_explore.models.graft import Graft
+from pkm_explore.models.language_model import LanguageModel
+
+
+@dataclass(frozen=True)
+class FastCopy:
+    model: LanguageModel
+    some_logits: Callable[[Tensor, Tensor], Tensor]
+    """(hidden, token ids) -> the logits of those tokens only, which costs far less than all of them."""
+
+
+_copies: WeakKeyDictionary[nn.Module, FastCopy] = WeakKeyDictionary()
+_copying = Lock()
+
+
+def fast_copy(model: LanguageModel) -> FastCopy:
+    """With the same memories and edits. A small model, or a machine without bfloat16, gets the model itself."""
+    if not isinstance(model.network, Graft):
+        return FastCopy(model, lambda hidden, tokens: model.logits(hidden)[..., tokens])
+    if not has_bfloat16(model.device):
+        unembedding = model.network.pretrained.get_output_embeddings().weight
+        return FastCopy(model, lambda hidden, tokens: F.linear(hidden, unembedding[tokens]))
+    with _copying:
+        if model.network not in _copies:
+            _copies[model.network] = _in_bfloat16(model, model.network)
+        made = _copies[model.network]
+    return replace(made, model=replace(made.model, edits=model.edits))
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Without instructions of its own, bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+@torch.no_grad()
+def _in_bfloat16(model: LanguageModel, graft: Graft) -> FastCopy:
+    # deepcopy takes whatever `shared` holds for an object in place of a copy of it.
+    shared: dict[int, object] = {id(weight): weight for weight in graft.parameters()}
+    shared[id(graft.stand_in)] = _InFloat32(graft.stand_in)
+    own = {id(weight) for weight in graft.stand_in.parameters()}
+    for weight in graft.blocks.parameters():
+        if weight.ndim == 2 and id(weight) not in own:
+            shared[id(weight)] = nn.Parameter(weight.bfloat16(), requires_grad=False)
+    network = copy.deepcopy(graft, shared)
+    network.pretrained.set_attn_implementation("eager")  # on short texts, its backward pass is far quicker
+    for part in network.modules():
+        if type(getattr(part, "act", None)).__name__ == "NewGELUActivation":
+            part.act = nn.GELU(approximate="tanh")  # the same function, in one step instead of eight
+
+    def body(ids: Tensor, positions: Tensor | None = None) -> Tensor:
+        with torch.autocast(ids.device.type, torch.bfloat16):
+            return network.hidden(ids, positions)
+
+    # GPT-2's final states have a few huge coordinates, which bfloat16 would round coarsely. So their mean goes aside.
+    mean = body(torch.tensor(model.tokenizer.encode(["It was the first of many."]), device=model.device))[0, 1:].mean(0)
+    weight, offset = graft.pretrained.get_output_embeddings().weight.bfloat16(), model.head(mean)
+
+    def logits(hidden: Tensor, tokens: Tensor | slice = slice(None)) -> Tensor:
+        return F.linear((hidden - mean).bfloat16(), weight[tokens]).float() + offset[tokens]
+
+    return FastCopy(replace(model, network=network, body=body, head=logits, remembering_body=None), logits)
+
+
+class _InFloat32(nn.Module):
+    """Which slots are read must not depend on the copy."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return self.inner(x.float())
