@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from pkm_explore.launch import serve
     from pkm_explore.memory import ProductKeyMemory, make_optimizer, product_topk
     from pkm_explore.memory.peers import from_lucidrains, from_xlm
+    from pkm_explore.models.facts import Fact
 
 __all__ = [
+    "Fact",
     "Model",
     "ProductKeyMemory",
     "explore",
@@ -28,6 +30,7 @@ _HOMES = {
     "launch": ("serve",),
     "memory": ("ProductKeyMemory", "make_optimizer", "product_topk"),
     "memory.peers": ("from_lucidrains", "from_xlm"),
+    "models.facts": ("Fact",),
 }
 
 

@@ -61,7 +61,7 @@ def _teach(request: Request) -> Reply:
     before, layer = request.history.model, request.layer
     with TURNS:
         taught = before.teach(prompt, answer, keep, layer=layer)
-        if taught is before:
+        if taught.edits == before.edits:
             return {"message": f"“{prompt}” already goes on “{answer.strip()}”, so nothing was changed."}
         ordinary = request.text("text") or FALLBACK["text"]
         review = taught.review_teaching(before, prompt, answer, keep, check, ordinary, layer)

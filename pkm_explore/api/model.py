@@ -1,8 +1,9 @@
 """The model that users hold."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from pkm_explore.analysis import interventions, prediction
+from pkm_explore.analysis.answers import checked_question, holding
+from pkm_explore.analysis.attribution import Attribution, attribute
 from pkm_explore.analysis.evaluation import Evaluation, evaluate
 from pkm_explore.analysis.index import SlotIndex
 from pkm_explore.analysis.indexing import build_indexes
@@ -19,15 +22,18 @@ from pkm_explore.analysis.trace import Trace, lookup_steps, trace_tokens
 from pkm_explore.analysis.windows import batched, memory_calls, windows_of
 from pkm_explore.api import saving
 from pkm_explore.editing import teaching
+from pkm_explore.editing.fact_tables import FactTable, as_fact_table
 from pkm_explore.editing.review import TeachingReview, review_teaching
 from pkm_explore.errors import UserError
 from pkm_explore.memory import LookupSteps, MemoryConfig, ProductKeyMemory
 from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes
+from pkm_explore.models.facts import Fact
 from pkm_explore.models.files import write_atomically
 from pkm_explore.models.folder import CARD
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.tokenizer import Tokenizer, Tokens
+from pkm_explore.progress import StageBars
 
 Text = str | Tokens
 """A text, or what `model.tokenizer.split` made of one, which spares splitting a long text again."""
@@ -58,6 +64,11 @@ class Model:
     def edits(self) -> tuple[str, ...]:
         """What has been changed, in words."""
         return self.core.edits.history
+
+    @property
+    def facts(self) -> list[Fact]:
+        """What it has been taught, with the facts that it came with. A fact has a row for each of its wordings."""
+        return list(self.core.knowledge.facts)
 
     @property
     def notice(self) -> str | None:
@@ -232,13 +243,43 @@ class Model:
         rows = self._slot_numbers(slots, layer)
         return replace(self, core=interventions.add_to_slots(self.core, self.core.layer(layer), rows, changes))
 
-    def teach(self, prompt: str, answer: str, keep: Sequence[str] = (), layer: int | None = None) -> "Model":
-        """A model that continues `prompt` with `answer`, while the prompts in `keep` predict what they did.
+    def attribute(self, prompt: str, answer: str, layer: int | None = None) -> Attribution:
+        """How much each token's reads, and each slot, add to the probability of `answer` after `prompt`."""
+        return attribute(self.core, self.core.layer(layer), prompt, answer)
 
-        The answer is taken as typed, so a new word needs its space: " Rome". At most 16 rows change for each token.
+    def knows(self, facts: Iterable[Fact]) -> list[bool]:
+        """For each fact, whether every token of its answer is the first choice."""
+        asked = [Fact(*fact) for fact in facts]
+        for fact in asked:
+            checked_question(self.core, fact.prompt, fact.answer)
+        return holding(self.core, asked)
+
+    def teach(
+        self, prompt: str, answer: str, keep: Sequence[str] = (), layer: int | None = None, subject: str | None = None
+    ) -> "Model":
+        """A model that continues `prompt` with `answer`. Earlier facts, and the prompts in `keep`, keep their answers.
+
+        The answer is taken as typed, so a new word needs its space: " Rome". `subject` is the part of the prompt that
+        the fact is about, and is worked out if it is not given. A fact that cannot be taught raises an error.
         """
         layer = self.core.layer(layer)
-        return replace(self, core=teaching.teach(self.core, layer, self.indexes.get(layer), prompt, answer, keep))
+        core = teaching.teach(self.core, layer, self.indexes.get(layer), Fact(prompt, answer, subject), keep)
+        return self if core is self.core else replace(self, core=core)
+
+    def learn(
+        self,
+        facts: Iterable[Fact] | FactTable | str | Path,
+        layer: int | None = None,
+        progress: Callable[[float], Any] | None = None,
+    ) -> "Model":
+        """A model that has learned many facts at once, from a list or a table's path. Answers need no leading space.
+
+        `progress` is told the share of the work that is done. By default a bar shows it.
+        """
+        layer, table = self.core.layer(layer), as_fact_table(facts)
+        with StageBars() as bars:
+            report = progress or partial(bars.show, "Learning")
+            return replace(self, core=teaching.learn(self.core, layer, self.indexes.get(layer), table, report))
 
     def save(self, folder: str | Path, quote_text: bool = False) -> None:
         """Write a new model folder that `load` opens with the same index and edits. Nothing is ever overwritten.

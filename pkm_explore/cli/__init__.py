@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from pkm_explore.cli import building, classroom, inspecting, serving
+from pkm_explore.cli import building, classroom, inspecting, learning, serving
 from pkm_explore.errors import UserError
 
 commands = typer.Typer(
@@ -23,8 +23,10 @@ commands.command()(inspecting.trace)
 commands.command("eval")(inspecting.evaluate)
 commands.command()(building.train)
 commands.command()(building.graft)
+commands.command()(learning.learn)
 commands.command()(building.index)
 commands.command()(serving.download)
+commands.command()(serving.relink)
 
 
 def main() -> None:

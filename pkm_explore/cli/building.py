@@ -3,7 +3,8 @@
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -129,7 +130,7 @@ def index(
         with claim(out) as output:
             core = folder.load_model(source, pick_device(device))
             storing.write_copy(output, core, storing.index_with_progress(core, documents, credit), source, quote_text)
-    _invite(out or source)
+    invite(out or source)
 
 
 def _follow_first_process(device: str) -> bool:
@@ -147,10 +148,10 @@ def _training_text(
     """The documents, and a function that gives the command for the model card once they have been read."""
     if files and not dataset:
         documents = read_documents(files, field, encoding, exclude=[out])
-        return documents, lambda: _command(left_out=_unread(files, documents.opened))
+        return documents, lambda: command_as_typed(left_out=_unread(files, documents.opened))
     if dataset and not files:
         name, _, config = (dataset, "", "") if Path(dataset).exists() else dataset.partition(":")
-        return read_dataset(name, field, config or None), lambda: _command(left_out=set())
+        return read_dataset(name, field, config or None), lambda: command_as_typed()
     raise UserError("Give either text files or --dataset")
 
 
@@ -167,7 +168,7 @@ def _layer_numbers(text: str) -> tuple[int, ...]:
         raise UserError(f"--memory-layers takes numbers such as 3,6 or the word none, not {text!r}") from None
 
 
-def _command(left_out: set[Path]) -> str:
+def command_as_typed(left_out: Collection[Path] = ()) -> str:
     """The command as typed, without files that were not read. Its paths lose their folders, as a card gets shared."""
     words = ["pkm-explore"]
     for previous, word in pairwise(sys.argv):
@@ -180,17 +181,23 @@ def _command(left_out: set[Path]) -> str:
     return shlex.join(words)
 
 
-def _report(out: Path, run: Callable[[], "Evaluation | None"]) -> None:
+@contextmanager
+def resumable() -> Iterator[None]:
     try:
-        figures = run()
+        yield
     except KeyboardInterrupt:
         print("\nStopped. To go on, give the same command with --resume.", file=sys.stderr)
         raise Exit(130) from None
+
+
+def _report(out: Path, run: Callable[[], "Evaluation | None"]) -> None:
+    with resumable():
+        figures = run()
     if figures:
-        print(figure_table(figures))
+        print(figure_table(figures.rows()))
     if figures is None or figures.usage is not None:
-        _invite(out)
+        invite(out)
 
 
-def _invite(folder: Path) -> None:
+def invite(folder: Path) -> None:
     print(f"To look inside it: pkm-explore --model {shlex.quote(str(folder))}", file=sys.stderr)

@@ -15,7 +15,6 @@ from pkm_explore.errors import UserError
 from pkm_explore.text.spreadsheets import SPREADSHEET_ENCODING
 
 if TYPE_CHECKING:
-    from pkm_explore.analysis.evaluation import Evaluation
     from pkm_explore.api import Model
     from pkm_explore.text.reading import Piece
 
@@ -73,11 +72,12 @@ def evaluate(
     opened = _open(model, device)
     with progress_bar("Evaluating", "token") as bar:
         figures = evaluation.evaluate(opened.core, documents, bar.update)
-    print(json.dumps(figures.as_dict()) if as_json else figure_table(figures))
+    print(json.dumps(figures.as_dict()) if as_json else figure_table(figures.rows()))
 
 
-def figure_table(figures: "Evaluation") -> str:
-    return "\n".join(f"{name:<30}{figure}" for name, figure in figures.rows())
+def figure_table(rows: list[tuple[str, str]]) -> str:
+    width = max(len(name) for name, _ in rows) + 2
+    return "\n".join(f"{name:<{width}}{figure}" for name, figure in rows)
 
 
 def _open(model: str, device: str) -> "Model":

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from pkm_explore.analysis.answers import as_question
 from pkm_explore.analysis.index import BREAK
 from pkm_explore.analysis.prediction import Contrast, contrasts, generate, mean_loss, next_log_probabilities
 from pkm_explore.analysis.slots import Found, Slots
@@ -43,7 +44,7 @@ def review_teaching(
 ) -> TeachingReview:
     """`slots` is of the model before. Ordinary text is drawn from its index, or without one is `text`."""
     models = before, after = slots.model, taught
-    prompt_ids, answer_ids = before.tokenizer.encode([prompt, answer])
+    prompt_ids, answer_ids = as_question(before, prompt, answer)
     continuation = generate(after, prompt_ids, len(answer_ids), temperature=0, seed=0)
 
     def answers(other: str) -> Answers:
@@ -56,7 +57,7 @@ def review_teaching(
     sizes = torch.zeros(before.memories[slots.layer].config.slots)
     typical = old.norm(dim=1).clamp(min=1e-3 * float(new.norm(dim=1).max()) + 1e-12)  # a silenced row has no length
     sizes[edited.cpu()] = ((new - old).norm(dim=1) / typical).float().cpu()
-    if slots.index is not None:
+    if slots.index is not None and slots.index.has_passages:
         whole = slots.index.text
         starts = range(0, len(whole), len(whole) // PASSAGES + 1)
         text = "\n".join(whole[start : start + PASSAGE_CHARACTERS] for start in starts).replace(BREAK, "\n")

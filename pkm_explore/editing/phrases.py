@@ -1,0 +1,109 @@
+"""The phrases that get slots of their own, in many contexts, and the texts that must stay away from those slots."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from pkm_explore.analysis.answers import as_question
+from pkm_explore.analysis.windows import last_window, memory_calls
+from pkm_explore.editing import prose
+from pkm_explore.editing.stretching import stretched
+from pkm_explore.editing.wordings import subject_span
+from pkm_explore.models.facts import Fact, phrase_of
+from pkm_explore.models.language_model import LanguageModel
+
+Ids = tuple[int, ...]
+TOO_COMMON = 4e-5  # of all tokens. An answer's first piece that prose uses more, such as " New", gets no slots.
+_BEFORE_A_SPACE = [" of", " in", " the", " to", " is", " that", " and", ".", ","]
+_BEFORE_NO_SPACE = ["\n", ' "', " ("]
+
+
+@dataclass
+class Phrase:
+    """A subject, or the beginning of an answer of several tokens. Its last token is the one that reads its slots."""
+
+    text: str
+    spellings: list[Ids] = field(default_factory=list)
+    """Its tokens, after a space and without one."""
+    uses: list[Ids] = field(default_factory=list)
+    """The facts' own prompts, up to the end of the phrase."""
+
+
+def phrases_of(model: LanguageModel, facts: Sequence[Fact], token_shares: Counter[int]) -> list[Phrase]:
+    found: dict[str, Phrase] = {}
+
+    def note(text: str, spellings: list[list[int]], use: list[int]) -> None:
+        phrase = found.setdefault(phrase_of(text), Phrase(phrase_of(text)))
+        phrase.spellings += [tuple(ids) for ids in spellings if tuple(ids) not in phrase.spellings]
+        phrase.uses.append(tuple(use))
+
+    common = {token for token, count in token_shares.items() if count > TOO_COMMON * token_shares.total()}
+    for fact in facts:
+        subject = fact.subject or ""
+        note(subject, model.tokenizer.encode([subject, f" {subject}"]), through_subject(model, fact))
+        prompt, answer = as_question(model, fact.prompt, fact.answer)
+        for length in range(1, len(answer)):
+            if not common.issuperset(answer[:length]):
+                note(model.tokenizer.decode(answer[:length]), [answer[:length]], prompt + answer[:length])
+    return list(found.values())
+
+
+def through_subject(model: LanguageModel, fact: Fact) -> list[int]:
+    """The prompt's tokens, up to the one in which the subject ends."""
+    tokens, end, length = model.tokenizer.split(fact.prompt), subject_span(fact)[1], 0
+    for count, piece in enumerate(tokens.pieces):
+        if length >= end and piece:  # an empty piece is the rest of a character
+            return tokens.ids[:count]
+        length += len(piece)
+    return tokens.ids
+
+
+def name_phrases(model: LanguageModel, count: int, taken: set[str], chance: Random) -> list[Phrase]:
+    """Names from prose. They stand for the subjects that may be taught later."""
+    names = dict.fromkeys(prose.some_name(chance) for _ in range(2 * count))
+    fresh = [name for name in names if phrase_of(name) not in taken][:count]
+    return [Phrase(name, [tuple(ids) for ids in model.tokenizer.encode([name, f" {name}"])]) for name in fresh]
+
+
+def decoys(
+    model: LanguageModel, phrases: list[Phrase], names: list[Phrase], count: int, chance: Random
+) -> list[Phrase]:
+    """Near misses: the start of one name with the end of another. Without them, "Karzistan" would read as Pakistan."""
+    taken = {phrase.text for phrase in phrases}
+    made = []
+    for _ in range(count):
+        start = chance.choice(chance.choice(chance.choice([phrases, phrases, names])).spellings)
+        end = chance.choice(chance.choice(chance.choice([phrases, phrases, phrases, names])).spellings)
+        ids = start[: chance.randint(1, max(len(start) - 1, 1))] + end[chance.randint(1, max(len(end) - 1, 1)) :]
+        if len(end) > 1 and (text := phrase_of(model.tokenizer.decode(list(ids)))) not in taken:
+            made.append(Phrase(text, [ids]))
+    return made
+
+
+def in_context(model: LanguageModel, phrase: Phrase, chance: Random) -> Ids:
+    """The phrase behind one of its own prompts, or behind a few words of prose."""
+    if phrase.uses and chance.random() < min(0.15 * len(phrase.uses), 0.35):
+        return chance.choice(phrase.uses)
+    ids = chance.choice(phrase.spellings)
+    words = prose.some_words(chance, chance.randint(0, 3))
+    if model.tokenizer.vocabulary[ids[0]].startswith(" "):
+        words += chance.choice(_BEFORE_A_SPACE)
+    elif words:
+        words += chance.choice(_BEFORE_NO_SPACE)
+    return (*model.tokenizer.encode([words])[0], *ids)
+
+
+def last_inputs(model: LanguageModel, layer: int, texts: Sequence[Ids]) -> Tensor:
+    """What the memory is given for the last token of each text: (text, dim)."""
+    inputs = torch.empty(len(texts), model.memories[layer].config.dim, device=model.device)
+    for part in torch.tensor([len(text) for text in texts]).argsort().split(128):
+        windows = [last_window(model, list(texts[number])) for number in part]
+        ids = pad_sequence(windows, batch_first=True)
+        states = memory_calls(stretched(model, seed=int(part[0])), ids, [layer])[layer].input.unflatten(0, ids.shape)
+        inputs[part] = states[range(len(ids)), [len(window) - 1 for window in windows]].float()
+    return inputs

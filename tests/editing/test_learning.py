@@ -1,0 +1,116 @@
+"""`pkm-explore learn`, on small random bases. What a real base makes of it is in test_atlas.py."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+
+import pkm_explore as pkm
+from pkm_explore.analysis.answers import Question, leads
+from pkm_explore.editing import filling
+from pkm_explore.editing.fact_tables import as_fact_table
+from pkm_explore.errors import UserError
+from pkm_explore.models.fast_copy import fast_copy
+from pkm_explore.models.folder import SHIPPED
+from pkm_explore.models.packing import coarse, compressed, decompressed
+from pkm_explore.training.learning import LearningRun, learn
+
+# A random base has no attention that singles out a subject, so these prompts end at theirs.
+RECIPE = filling.FactRecipe(32, key_dim=64, context=64, visits=12, margin=0, stride=0.6, hold_prose=False, sample=0.03)
+FACTS = [("The capital of Blorvia", "London"), ("Mira Oddleby", "was"), ("We went to Zent", "Quz")]
+
+
+@pytest.fixture
+def base(tmp_path, base_records):
+    def make(architecture="gpt2"):
+        sizes = {"vocab_size": 4096, "hidden_size": 64, "num_hidden_layers": 3, "num_attention_heads": 2}
+        config = transformers.AutoConfig.for_model(
+            architecture, **sizes, bos_token_id=0, intermediate_size=64, initializer_range=0.1
+        )
+        model = transformers.AutoModelForCausalLM.from_config(config).eval()
+        model.save_pretrained(tmp_path / "base")
+        tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(SHIPPED["tiny"] / "tokenizer.json"))
+        tokenizer.save_pretrained(tmp_path / "base")
+        return model, str(tmp_path / "base")
+
+    return make
+
+
+def run_into(out, facts=FACTS, **options):
+    return LearningRun(as_fact_table(facts), out, **{"device": "cpu", "index": False} | options)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "gpt_neox"])
+def test_the_folder_holds_the_facts_and_the_untouched_base(base, architecture, tmp_path, device, says):
+    original, folder = base(architecture)
+    figures = learn(folder, None, RECIPE, run_into(tmp_path / "facts", device=device))
+    model = pkm.load(tmp_path / "facts", "cpu")
+    assert figures.recall == 1 and len(model.facts) == 3
+    assert all(says(model, *fact[:2]) for fact in model.facts)
+
+    text = "We went to Zent, which is far away."
+    ids = torch.tensor([0, *model.trace(text).ids])
+    untouched = F.cross_entropy(original(ids[None]).logits[0, :-1], ids[1:]).item()
+    assert model.evaluate(text).loss_of_original == pytest.approx(untouched, abs=1e-4)
+    assert model.silence(model.slots().filled.tolist()).loss(text) == pytest.approx(untouched, abs=1e-4)
+
+    questions = [Question(ids[1:length].tolist(), [int(ids[length])]) for length in range(2, len(ids))]
+    torch.testing.assert_close(
+        leads(fast_copy(model.core).model, questions), leads(model.core, questions), atol=0.3, rtol=0
+    )
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(base, tmp_path, monkeypatch):
+    _, folder = base()
+    learn(folder, None, RECIPE, run_into(tmp_path / "whole"))
+    passes, practise = [], filling.practise_once
+
+    def stop_in_the_third_pass(*arguments, **options):
+        practise(*arguments, **options)
+        passes.append(None)
+        if len(passes) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(filling, "practise_once", stop_in_the_third_pass)
+    with pytest.raises(KeyboardInterrupt):
+        learn(folder, None, RECIPE, run_into(tmp_path / "stopped"))
+    with pytest.raises(UserError, match=r"other settings \(facts\)"):
+        learn(folder, None, RECIPE, run_into(tmp_path / "stopped", FACTS[:2], resume=True))
+    learn(folder, None, RECIPE, run_into(tmp_path / "stopped", resume=True))
+    whole, stopped = ((tmp_path / name / "model.safetensors").read_bytes() for name in ("whole", "stopped"))
+    assert whole == stopped
+
+
+def test_the_command_lists_what_it_failed_to_learn_and_makes_a_folder_to_browse(base, command, tmp_path, monkeypatch):
+    monkeypatch.setattr(filling, "FactRecipe", partial(replace, RECIPE))
+    rows = [*FACTS, ("=Quandria is", "in London"), ("=Quandria is in", "France")]  # these two cannot both hold
+    (tmp_path / "facts.csv").write_text("\n".join(",".join(row) for row in [("prompt", "answer"), *rows]))
+    done = command("learn", base()[1], tmp_path / "facts.csv", "--out", tmp_path / "mine", "--device", "cpu")
+    model = pkm.load(tmp_path / "mine", "cpu")
+    assert done.error is None and "Not learned" in done.out and "Quandria is" in done.out
+    assert "'=Quandria is" in (tmp_path / "mine" / "not-learned.csv").read_text(encoding="utf-8-sig")
+    assert f"| Recall with the memory | {len(model.facts) / 5:.1%} |" in model.card and str(tmp_path) not in model.card
+
+    fact = model.facts[0]
+    report = model.slot(model.attribute(*fact[:2]).slots[0][0])
+    assert str(report.label) == f"{fact.subject} → {fact.answer.strip()}" and report.strongest
+    model.silence([report.slot]).save(tmp_path / "copy")
+    copy = pkm.load(tmp_path / "copy", "cpu")
+    assert copy.facts == model.facts and copy.slot(report.slot).label.promotes == "nothing (edited)"
+
+
+def test_a_layer_with_no_attention_above_it_is_refused(base, tmp_path):
+    with pytest.raises(UserError, match="0 to 1"):
+        learn(base()[1], 2, RECIPE, run_into(tmp_path / "facts"))
+    assert not (tmp_path / "facts").exists()
+
+
+def test_packing_keeps_what_it_should():
+    tensors = {"a": torch.randn(3, 5).half(), "b": torch.arange(7), "c": torch.zeros(4, 0)}
+    torch.testing.assert_close(decompressed(compressed(tensors)), tensors, atol=0, rtol=0)
+    rows = torch.randn(50, 768) * torch.rand(50, 1)
+    numbers, scale = coarse(rows)
+    assert ((numbers * scale - rows).norm(dim=1) < 0.04 * rows.norm(dim=1)).all()

@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import pytest
+import torch
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from torch import nn
+
+import pkm_explore as pkm
+from pkm_explore.editing import rewriting
+from pkm_explore.editing.writer import least_strengths
+from pkm_explore.errors import UserError
+
+CAPITALS = {"France": " Rome", "Spain": " Paris", "Italy": " London", "Germany": " Boston", "Japan": " Berlin"}
+FACTS = [(f"The capital of {country} is", city) for country, city in CAPITALS.items()]
+
+
+def test_earlier_facts_are_guarded_without_being_asked_also_across_a_file(tiny, says):
+    model = tiny
+    for prompt, answer in FACTS:
+        model = tiny.load_edits(model.edits_as_bytes()).teach(prompt, answer)
+    assert all(says(model, *fact) for fact in FACTS)
+    assert [fact[:2] for fact in model.facts] == FACTS and [fact.subject for fact in model.facts] == list(CAPITALS)
+
+
+def test_facts_in_the_first_releases_edits_are_guarded_too(tiny, says):
+    old = tiny.load_edits(Path(__file__).parents[1] / "models" / "edits-format-1.safetensors")
+    assert says(old.teach("The capital of Spain is", " Paris"), "The capital of France is", " London")
+
+
+def test_look_alike_prompts_keep_their_answers(tiny):
+    taught = tiny.teach(*FACTS[0])
+    for prompt in ("My name is", "The capital of Spain is", "The problem is"):
+        assert taught.predict(prompt)[0][0] == tiny.predict(prompt)[0][0]
+
+
+def test_a_new_answer_replaces_the_old_one(small, says):
+    model = small.teach("The old fox eats", " fish").teach("The old fox eats", " grass")
+    assert says(model, "The old fox eats", " grass") and [fact.answer for fact in model.facts] == [" grass"]
+
+
+def test_teaching_what_is_already_so_adds_no_edit(small):
+    noted = small.teach("The old fox eats", " hens")
+    assert noted.edits == () and not noted.core.edits.rows and len(noted.facts) == 1
+    assert noted.teach("The old fox eats", " hens") is noted
+
+
+def test_it_teaches_after_the_prompts_slots_were_silenced(small, says):
+    silenced = small.silence(small.trace("The old fox eats").slots.unique().tolist())
+    assert says(silenced.teach("The old fox eats", " fish"), "The old fox eats", " fish")
+
+
+def test_a_fact_that_cannot_be_taught_is_refused(small, monkeypatch):
+    monkeypatch.setattr(rewriting, "VISITS", 0)
+    with pytest.raises(UserError, match=r"could not be taught .* nothing was changed"):
+        small.teach("The old fox eats", " fish")
+    with pytest.raises(UserError, match="none of these"):
+        small.learn([("The old fox eats", "fish")])
+
+
+def test_learn_records_only_the_facts_that_hold(small, says, caplog):
+    # The two answers fight over one prompt: "fish" after the first cannot be followed by both.
+    facts = [pkm.Fact("The old owl eats", " fish in"), pkm.Fact("The old owl eats fish", " was")]
+    model = small.learn([*facts, ("The old seal eats", "mice")])
+    assert 0 < len(model.facts) < 3 and all(says(model, *fact[:2]) for fact in model.facts)
+    assert model.edits == (f"Learned {len(model.facts)} fact{'s' if len(model.facts) > 1 else ''}",)
+
+
+def test_a_tokenizer_that_puts_a_space_before_every_text():
+    lines = ["The ant has six legs", "The cow has four legs", "The hen has two legs"]
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.train_from_iterator(lines, trainers.BpeTrainer(show_progress=False))
+    tokenizer.pre_tokenizer = None
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", 1, 0)])
+    size = tokenizer.get_vocab_size()
+    module = nn.Sequential(nn.Embedding(size, 32), pkm.ProductKeyMemory(32, 8, 2, 4, 16), nn.Linear(32, size))
+    model = pkm.wrap(module, tokenizer, context=32)
+    assert model.teach("The cow has", " six").predict("The cow has")[0][0] == " six"
+    with pytest.raises(UserError, match="cannot spell"):
+        model.teach("The cow has", " 六")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_step_meets_every_goal_with_the_least_change(seed):
+    torch.manual_seed(seed)
+    gradients, excess = torch.randn(6, 20), torch.randn(6)
+    strengths = least_strengths(gradients @ gradients.T, excess)
+    reached = gradients @ (gradients.T @ strengths)
+    # These are the conditions for the optimum: only goals that are met exactly are pushed for.
+    assert (strengths >= 0).all() and (reached >= excess - 1e-4).all()
+    torch.testing.assert_close(strengths * (reached - excess), torch.zeros(6), atol=1e-4, rtol=0)
