@@ -1,0 +1,53 @@
+"""Facts to learn, from ParaRel (Elazar et al. 2021), and what learning them costs ordinary prose."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from random import Random
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+
+from pkm_explore.analysis.answers import holding
+from pkm_explore.analysis.prediction import token_losses
+from pkm_explore.errors import UserError
+from pkm_explore.models.facts import Fact
+from pkm_explore.models.language_model import LanguageModel
+
+
+class WordedFact(NamedTuple):
+    given: Fact
+    """In its relation's first pattern."""
+    others: list[Fact]
+    """In every other pattern that ends with the answer."""
+
+
+def pararel_facts(folder: Path, count: int, seed: int) -> list[WordedFact]:
+    """A random sample. A prompt that the data gives several answers keeps the first."""
+    by_prompt: dict[str, WordedFact] = {}
+    for file in sorted((folder / "facts").glob("*.jsonl")):
+        patterns = (record["pattern"] for record in _records(folder / "patterns" / file.name))
+        templates = [found[1] for pattern in patterns if (found := re.fullmatch(r"(.*) \[Y\] *\.?", pattern))]
+        for record in _records(file) if templates else []:
+            subject, answer = record["sub_label"], f" {record['obj_label']}"
+            given, *others = (Fact(template.replace("[X]", subject), answer, subject) for template in templates)
+            by_prompt.setdefault(given.prompt, WordedFact(given, others))
+    if not by_prompt:
+        raise UserError(f"{folder} must hold ParaRel's folders facts and patterns")
+    return Random(seed).sample(list(by_prompt.values()), min(count, len(by_prompt)))
+
+
+def recall(model: LanguageModel, facts: Iterable[Fact]) -> float:
+    return fmean(holding(model, list(facts)))
+
+
+def prose_loss(model: LanguageModel, documents: Iterable[str], most_tokens: int | None = None) -> float:
+    """Nats a token, on each document or on its start."""
+    texts = model.tokenizer.encode(list(documents))
+    return torch.cat([token_losses(model, ids[:most_tokens]) for ids in texts]).nanmean().item()
+
+
+def _records(file: Path) -> list[dict[str, str]]:
+    return [json.loads(line) for line in file.read_bytes().splitlines()]

@@ -1,0 +1,170 @@
+"""Does a memory learn new facts with less forgetting than LoRA and full fine-tuning?"""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from random import Random
+
+import torch
+import torch.nn.functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from experiments.beds.facts import pararel_facts, prose_loss, recall
+from experiments.harness import Figures, Harness
+from pkm_explore.analysis.answers import answer_logits, as_question
+from pkm_explore.editing import prose
+from pkm_explore.editing.filling import FactRecipe, Filling, empty_fact_model
+from pkm_explore.editing.rewriting import rewrite
+from pkm_explore.editing.stretching import stretched
+from pkm_explore.editing.wordings import varied
+from pkm_explore.editing.writer import PASSAGE_TOKENS, common_tokens
+from pkm_explore.models.facts import Fact
+from pkm_explore.models.fast_copy import fast_copy, has_bfloat16
+from pkm_explore.models.folder import SHIPPED, base_of
+from pkm_explore.models.graft import Graft
+from pkm_explore.models.language_model import LanguageModel
+
+CPU = torch.device("cpu")
+UNIT_RATES = {"memory": 1.5, "lora": 1e-3, "full": 5e-5}  # the memory's is its stride, the others' are Adam's
+RATES = (1 / 3, 1, 3)  # times the unit
+PASSES, FACTS_A_STEP, PASSAGES_A_STEP, LORA_RANK = 8, 15, 2, 16
+PROSE_WEIGHT = 5  # of the drift a token, against the loss on a token of an answer
+
+Batches = list[list[Fact]]
+
+
+def pretrained() -> LanguageModel:
+    """distilgpt2 with an empty memory, which changes none of its outputs."""
+    base = base_of(SHIPPED["distilgpt2"])
+    assert base is not None
+    return empty_fact_model(base, None, FactRecipe(), CPU)
+
+
+@cache
+def untouched() -> LanguageModel:
+    return fast_copy(pretrained()).model
+
+
+@cache
+def loss_before(harness: Harness) -> float:
+    return loss_on_prose(harness, untouched())
+
+
+def loss_on_prose(harness: Harness, model: LanguageModel) -> float:
+    return prose_loss(model, list(harness.valid_documents())[: harness.size(None, 2)], most_tokens=192)
+
+
+def by_memory(batches: Batches, rate: float, guarded: bool, seed: int, sample: float) -> Iterator[LanguageModel]:
+    """The first batch sets the keys. After that only values change, as in `model.learn`."""
+    recipe = FactRecipe(stride=rate, sample=sample, hold_prose=guarded, visits=12, seed=seed)
+    model, _ = Filling(pretrained(), batches[0], recipe, None).run(lambda *_: None)
+    yield fast_copy(model).model
+    for facts in batches[1:]:
+        model = rewrite(model, model.layer(None), None, facts, (), str, stride=rate, hold_prose=guarded).model
+        yield fast_copy(model).model
+
+
+def by_weights(batches: Batches, rate: float, guarded: bool, seed: int, lora: bool) -> Iterator[LanguageModel]:
+    """Adam on the same kinds of wordings, and if `guarded` on the same kind of passages, as the memory gets."""
+    model, chance = trainable(lora), Random(seed)
+    optimizer = torch.optim.Adam([each for each in model.network.parameters() if each.requires_grad], rate, fused=True)
+    for facts in batches:
+        for _ in range(PASSES):
+            order = chance.sample(facts, len(facts))
+            for start in range(0, len(order), FACTS_A_STEP):
+                worded = [varied(untouched(), fact, chance, reword=1) for fact in order[start : start + FACTS_A_STEP]]
+                rows = answer_logits(model, [as_question(model, fact.prompt, fact.answer) for fact in worded])
+                loss = F.cross_entropy(rows.logits, rows.targets)
+                if guarded:
+                    subjects = [chance.choice(facts).subject or "" for _ in range(PASSAGES_A_STEP)]
+                    passages = [prose.passage_about(subject, chance) for subject in subjects]
+                    loss = loss + PROSE_WEIGHT * drift(model, passages, chance)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+        yield model
+
+
+def trainable(lora: bool) -> LanguageModel:
+    """In mixed precision, like the memory's fast copy. The empty memory is taken out, as it would only cost time."""
+    from peft import LoraConfig, inject_adapter_in_model
+
+    model = pretrained()
+    graft, layer = model.network, model.layer(None)
+    assert isinstance(graft, Graft)
+    graft.blocks[layer].mlp = graft.original_block
+    graft.pretrained.set_attn_implementation("eager")
+    for block in graft.blocks:
+        block.mlp.act = torch.nn.GELU(approximate="tanh")
+    if lora:
+        matrices = ["c_attn", "c_proj", "c_fc"]
+        settings = LoraConfig(r=LORA_RANK, lora_alpha=LORA_RANK, target_modules=matrices, fan_in_fan_out=True)
+        inject_adapter_in_model(settings, graft.pretrained)
+    else:
+        graft.pretrained.requires_grad_()
+    graft.eval()
+    mixed = torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(CPU))
+    centre = graft.hidden(torch.tensor(model.tokenizer.encode(["It was the first of many."])))[0, 1:].mean(0).detach()
+
+    def head(hidden: torch.Tensor) -> torch.Tensor:
+        return mixed(model.head)(hidden - centre).float() + model.head(centre)
+
+    return replace(model, body=mixed(graft.hidden), head=head)
+
+
+def drift(model: LanguageModel, passages: list[str], chance: Random) -> torch.Tensor:
+    """KL divergence from the untouched model, a token."""
+    texts = [[model.start_token, *ids[:PASSAGE_TOKENS]] for ids in model.tokenizer.encode(passages)]
+    ids, seed = pad_sequence([torch.tensor(text) for text in texts], batch_first=True), chance.randrange(10**9)
+    tokens = torch.cat([common_tokens(model), ids.flatten()]).unique()
+    now, before = (
+        F.linear(stretched(each, seed).hidden(ids), each.unembedding[tokens]).log_softmax(-1).flatten(0, 1)
+        for each in (model, untouched())
+    )
+    return F.kl_div(now, before, log_target=True, reduction="batchmean")
+
+
+def measure(
+    pararel: Path, harness: Harness, method: str, guarded: bool, rate: float, seed: int, batches: int
+) -> Figures:
+    size = harness.size(30, 3)
+    worded = pararel_facts(pararel, size * batches, seed)
+    facts = [fact.given for fact in worded]
+    parts = [facts[start : start + size] for start in range(0, len(facts), size)]
+    rate, before = rate * UNIT_RATES[method], loss_before(harness)
+    if method == "memory":
+        stages = by_memory(parts, rate, guarded, seed, sample=harness.size(0.5, 0.03))
+    else:
+        stages = by_weights(parts, rate, guarded, seed, lora=method == "lora")
+    seconds, at_once = 0.0, []
+    for part in parts:
+        began = time.process_time()
+        model = next(stages)
+        seconds += time.process_time() - began
+        at_once.append(recall(as_it_is(model), part))
+    model, chance = as_it_is(model), Random(seed)
+    by_batch = [recall(model, part) for part in parts]
+    figures = {
+        "at_once": sum(at_once) / len(parts),
+        "recall": sum(by_batch) / len(parts),
+        "reworded": recall(model, (chance.choice(fact.others) for fact in worded if fact.others)),
+        "loss_rise": loss_on_prose(harness, model) - before,
+    }
+    return figures | {"by_batch": by_batch, "seconds": seconds, "cost": 1 - figures["recall"] + figures["loss_rise"]}
+
+
+def as_it_is(model: LanguageModel) -> LanguageModel:
+    """Hides the graft, so that `holding` runs this very model and makes no fast copy of it."""
+    return replace(model, network=torch.nn.Sequential(model.network))
+
+
+def run(harness: Harness, pararel: Path) -> None:
+    variants = [
+        {"method": method, "guarded": guarded, "batches": harness.size(10, 2), "text": harness.text_digest}
+        for method in UNIT_RATES
+        for guarded in (False, True)
+    ]
+    own = partial(measure, pararel)
+    harness.repeat(own, harness.tune(own, variants, RATES, by="cost", batches=2))
