@@ -8,12 +8,14 @@ if TYPE_CHECKING:
     from pkm_explore.launch import serve
     from pkm_explore.memory import ProductKeyMemory, make_optimizer, product_topk
     from pkm_explore.memory.peers import from_lucidrains, from_xlm
+    from pkm_explore.models.adding import add_memory
     from pkm_explore.models.facts import Fact
 
 __all__ = [
     "Fact",
     "Model",
     "ProductKeyMemory",
+    "add_memory",
     "explore",
     "from_lucidrains",
     "from_xlm",
@@ -30,6 +32,7 @@ _HOMES = {
     "launch": ("serve",),
     "memory": ("ProductKeyMemory", "make_optimizer", "product_topk"),
     "memory.peers": ("from_lucidrains", "from_xlm"),
+    "models.adding": ("add_memory",),
     "models.facts": ("Fact",),
 }
 

@@ -9,14 +9,20 @@ from dataclasses import replace
 
 import pytest
 import torch
+import transformers
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 import pkm_explore as pkm
+from pkm_explore.editing.fact_tables import as_fact_table
+from pkm_explore.editing.filling import FactRecipe
 from pkm_explore.memory.config import QUERY_NORMS
 from pkm_explore.memory.gradient import TableGradient
-from pkm_explore.training.runs import Run, train
+from pkm_explore.models import base_places
+from pkm_explore.training.learning import LearningRun, learn
+from pkm_explore.training.presets import GRAFT_PRESETS
+from pkm_explore.training.runs import Run, graft, train
 
 GPU, CPU = torch.device("cpu", 1), torch.device("cpu")
 TEXT = "The clever crow eats seeds."
@@ -149,3 +155,27 @@ def test_a_run_trains_and_its_model_is_explored_and_edited(small_recipe, documen
     for use in (edited.lookup, edited.predict, edited.generate, edited.loss, edited.evaluate, edited.memory_help):
         use(TEXT)
     edited.contrast(model, TEXT)
+
+
+@pytest.fixture
+def base(small_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(base_places, "records_folder", lambda: tmp_path / "records")
+    config = transformers.GPT2Config(vocab_size=330, n_embd=16, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(small_folder / "tokenizer.json"))
+    for part in (transformers.GPT2LMHeadModel(config), tokenizer):
+        part.save_pretrained(tmp_path / "base")
+    return str(tmp_path / "base")
+
+
+def test_a_graft_is_trained(base, documents, gpu, tmp_path):
+    memory = {"sub_keys": 8, "heads": 2, "k": 2, "key_dim": 8}
+    recipe = replace(GRAFT_PRESETS["gpu"], memory=memory, tokens=256, batch_tokens=256, distil_tokens=512, context=16)
+    graft(base, 1, recipe, Run(documents, tmp_path / "graft", index=False, device=str(gpu)))
+    assert pkm.load(tmp_path / "graft", str(gpu)).generate(TEXT, 3)
+
+
+def test_facts_are_learned(base, gpu, tmp_path):
+    facts = as_fact_table([pkm.Fact("The old crow", " eats", "crow")])
+    recipe = FactRecipe(sub_keys=64, key_dim=32, visits=2, repairs=1, settling=1, sample=0.02, context=16)
+    learn(base, 0, recipe, LearningRun(facts, tmp_path / "facts", [TEXT], device=str(gpu), index=False))
+    assert pkm.load(tmp_path / "facts", str(gpu)).attribute("The old crow", " eats").slots

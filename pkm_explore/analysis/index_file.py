@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import fields
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -62,23 +63,30 @@ def load_indexes(model: LanguageModel, folder: Path) -> dict[int, SlotIndex]:
         shareable = "text" in tensors and manifest.version > 1  # format 1 put the passages inside unasked
         if passages := find_passages(folder, manifest.passages):
             tensors |= unpack(passages.read_bytes())[0]
-        tensors = decompressed(tensors)
-        if "text" in tensors:
-            text = zlib.decompress(tensors["text"].numpy().tobytes()).decode()
-        else:
-            logger.warning(NO_PASSAGES)
-            text, tensors = "", tensors | _no_reads(model)
-        return {
-            layer: SlotIndex(
-                text,
-                facts["source"],
-                facts["tokens"],
-                facts["regions"][str(layer)],
-                **{name: tensors[f"{layer}.{name}"] for name in _STATISTICS + _QUOTING},
-                shareable=shareable,
-            )
-            for layer in model.memories
-        }
+        return indexes_from(tensors, facts, model, shareable)
+
+
+def indexes_from(
+    tensors: dict[str, Tensor], facts: dict[str, Any], model: LanguageModel, shareable: bool = False
+) -> dict[int, SlotIndex]:
+    """From the unpacked contents of `index_files`."""
+    tensors = decompressed(tensors)
+    if "text" in tensors:
+        text = zlib.decompress(tensors["text"].numpy().tobytes()).decode()
+    else:
+        logger.warning(NO_PASSAGES)
+        text, tensors = "", tensors | _no_reads(model)
+    return {
+        layer: SlotIndex(
+            text,
+            facts["source"],
+            facts["tokens"],
+            facts["regions"][str(layer)],
+            **{name: tensors[f"{layer}.{name}"] for name in _STATISTICS + _QUOTING},
+            shareable=shareable,
+        )
+        for layer in model.memories
+    }
 
 
 def find_passages(folder: Path, digest: str | None) -> Path | None:

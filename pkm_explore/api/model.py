@@ -301,6 +301,15 @@ class Model:
         """What teaching `before` this fact changed. `text` serves as ordinary prose if the index has none."""
         return review_teaching(before.slots(layer), self.core, prompt, answer, keep, check, text)
 
+    def save_index(self, path: str | Path) -> None:
+        """Write the index to a new file, which quotes the indexed text. This works for a wrapped model too."""
+        saving.save_index(self.core, self.indexes, Path(path).expanduser())
+
+    def load_index(self, path: str | Path) -> "Model":
+        """This model with the index of a file from `save_index`."""
+        core, indexes = saving.load_index(self.core, Path(path).expanduser())
+        return replace(self, core=core, indexes=indexes)
+
     def edits_as_bytes(self) -> bytes:
         """What `save_edits` writes."""
         return edits_to_bytes(self.core)

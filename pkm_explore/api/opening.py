@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from pkm_explore.analysis.index_file import load_indexes
 from pkm_explore.api.model import Model
-from pkm_explore.models.folder import find_folder, load_model, relink
+from pkm_explore.models.extended import load_extended, names_hugging_face_model
+from pkm_explore.models.folder import SHIPPED, find_folder, load_model, relink
 from pkm_explore.models.language_model import pick_device
 from pkm_explore.models.wrapping import wrap_module
 
@@ -15,13 +16,21 @@ from pkm_explore.models.wrapping import wrap_module
 def load(model: str | Path = "tiny", device: str = "auto", *, base: str | Path | None = None) -> Model:
     """Open "tiny", "distilgpt2" (its base model is downloaded on first use) or a model folder.
 
+    It also opens a Hugging Face model that `add_memory` has extended, from its folder or by its name on the hub.
+
     If the model was grafted into a folder that has moved, `base` says where that is now. The place is remembered.
     """
+    if base is None and is_hugging_face(model):
+        return Model(Path(model).expanduser().resolve().name, load_extended(model, pick_device(device)))
     folder = find_folder(model)
     if base is not None:
         relink(folder, base)
     core = load_model(folder, pick_device(device))
     return Model(folder.resolve().name, core, load_indexes(core, folder), folder)
+
+
+def is_hugging_face(model: str | Path) -> bool:
+    return model not in SHIPPED and names_hugging_face_model(model)  # distilgpt2 is ours, even beside such a folder
 
 
 def wrap(

@@ -1,13 +1,16 @@
-"""`Model.save`."""
+"""`Model.save`, and an index as a file of its own."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.index_file import index_files, indexes_from
 from pkm_explore.errors import UserError
-from pkm_explore.models.graft import Graft
+from pkm_explore.models.files import pack, unpack, write_atomically
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.output_folder import claim
+from pkm_explore.models.pretrained_network import PretrainedNetwork
 from pkm_explore.models.transformer import Transformer
 from pkm_explore.training.storing import write_copy
 
@@ -26,11 +29,40 @@ def save(
     passages go into a file beside the folder, unless `quote_text` is set or they were put inside on purpose before.
     """
     network = model.network
-    if not (isinstance(network, Graft) or (isinstance(network, Transformer) and model.body == network.hidden)):
+    if not (
+        isinstance(network, PretrainedNetwork) or (isinstance(network, Transformer) and model.body == network.hidden)
+    ):
         raise UserError(
             "A wrapped model cannot be saved as a model folder, because opening it takes your own code. "
-            "Save your module as you usually do, and the edits with save_edits"
+            "Save your module as you usually do, the edits with save_edits and the index with save_index"
         )
     quote_text = quote_text or any(index.shareable for index in indexes.values())
     with claim(Path(folder).expanduser()) as output:
         write_copy(output, model, indexes, original, quote_text, files)
+
+
+def save_index(model: LanguageModel, indexes: dict[int, SlotIndex], path: Path) -> None:
+    """One file, with the passages, and with the memories' mean outputs since indexing is what measures them."""
+    if not indexes:
+        raise UserError("This model has no index to save: build one with its method index")
+    if path.exists():
+        raise UserError(f"{path} already exists and will not be overwritten: choose another name")
+    if not path.parent.is_dir():
+        raise UserError(f"There is no folder {path.parent}")
+    tensors, facts = unpack(index_files(indexes, model, quote_text=True)[0])
+    means = {f"{layer}.mean_output": mean for layer, mean in model.mean_outputs.items()}
+    write_atomically(path, pack(tensors | means, facts))
+
+
+def load_index(model: LanguageModel, path: Path) -> tuple[LanguageModel, dict[int, SlotIndex]]:
+    content = path.read_bytes()
+    try:
+        tensors, facts = unpack(content)
+        if facts["model"] != model.fingerprint():
+            raise UserError(f"The index in {path} was built for other weights: build it again")
+        means = {layer: tensors[f"{layer}.mean_output"].to(model.device) for layer in model.memories}
+        return replace(model, mean_outputs=model.mean_outputs or means), indexes_from(tensors, facts, model)
+    except UserError:
+        raise
+    except Exception:  # safetensors and zlib have no common class of error
+        raise UserError(f"{path} is not a file from save_index, or it is damaged") from None

@@ -69,7 +69,7 @@ def train(
 
 
 def graft(
-    base: Annotated[str, Argument(help="A GPT-2, Llama or GPT-NeoX model: its name on the hub, or its folder.")],
+    base: Annotated[str, Argument(help="A GPT-2, NeoX, Llama, Qwen, Mistral or Gemma model's hub name or folder.")],
     out: Out,
     layer: Annotated[int, Option(help="The layer, from 0, whose feed-forward block the memory replaces.")],
     files: Sources = None,
@@ -111,25 +111,33 @@ def index(
     device: Device = "auto",
 ) -> None:
     """Record what each slot fires on in a text, and draw the map of the slots."""
+    from pkm_explore.analysis.prediction import with_mean_outputs
+    from pkm_explore.api.opening import is_hugging_face
     from pkm_explore.models import folder
+    from pkm_explore.models.extended import load_extended
     from pkm_explore.models.language_model import pick_device
     from pkm_explore.models.output_folder import claim
     from pkm_explore.training import storing
     from pkm_explore.training.runs import index_into
 
-    source = folder.find_folder(model)
+    theirs = is_hugging_face(model)
+    source = Path(model).expanduser() if theirs else folder.find_folder(model)
     documents = read_documents(files, field, encoding, exclude=[source, out] if out else [source])
     credit = credit or ", ".join(file.resolve().name for file in files)
-    if out is None and model in folder.SHIPPED:
-        raise UserError(f"{model} is a shipped model and stays as it is: give --out for the indexed copy")
+    if out is None and (theirs or model in folder.SHIPPED):
+        kind = "Hugging Face" if theirs else "shipped"
+        raise UserError(f"{model} is a {kind} model and stays as it is: give --out for the indexed copy")
     if out is None:
         index_into(source, folder.load_model(source, pick_device(device)), documents, credit, quote_text)
     else:
         if not quote_text:
             storing.require_room_for_passages(out)
         with claim(out) as output:
-            core = folder.load_model(source, pick_device(device))
-            storing.write_copy(output, core, storing.index_with_progress(core, documents, credit), source, quote_text)
+            chosen = pick_device(device)
+            core = load_extended(model, chosen) if theirs else folder.load_model(source, chosen)
+            indexes = storing.index_with_progress(core, documents, credit)
+            core = with_mean_outputs(core, core.tokenizer.encode([next(iter(indexes.values())).text[:100_000]]))
+            storing.write_copy(output, core, indexes, None if theirs else source, quote_text)
     invite(out or source)
 
 

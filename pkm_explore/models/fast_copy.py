@@ -33,8 +33,8 @@ def fast_copy(model: LanguageModel) -> FastCopy:
     if not isinstance(model.network, Graft):
         return FastCopy(model, lambda hidden, tokens: model.logits(hidden)[..., tokens])
     if not has_bfloat16(model.device):
-        unembedding = model.network.pretrained.get_output_embeddings().weight
-        return FastCopy(model, lambda hidden, tokens: F.linear(hidden, unembedding[tokens]))
+        unembedding, capped = model.network.pretrained.get_output_embeddings().weight, model.network.capped
+        return FastCopy(model, lambda hidden, tokens: capped(F.linear(hidden, unembedding[tokens])))
     with _copying:
         if model.network not in _copies:
             _copies[model.network] = _in_bfloat16(model, model.network)
@@ -71,10 +71,11 @@ def _in_bfloat16(model: LanguageModel, graft: Graft) -> FastCopy:
 
     # GPT-2's final states have a few huge coordinates, which bfloat16 would round coarsely. So their mean goes aside.
     mean = body(torch.tensor(model.tokenizer.encode(["It was the first of many."]), device=model.device))[0, 1:].mean(0)
-    weight, offset = graft.pretrained.get_output_embeddings().weight.bfloat16(), model.head(mean)
+    head = graft.pretrained.get_output_embeddings()
+    weight, offset = head.weight.bfloat16(), head(mean)
 
     def logits(hidden: Tensor, tokens: Tensor | slice = slice(None)) -> Tensor:
-        return F.linear((hidden - mean).bfloat16(), weight[tokens]).float() + offset[tokens]
+        return network.capped(F.linear((hidden - mean).bfloat16(), weight[tokens]).float() + offset[tokens])
 
     return FastCopy(replace(model, network=network, body=body, head=logits, remembering_body=None), logits)
 

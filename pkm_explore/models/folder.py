@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from pkm_explore.errors import UserError
 from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes
+from pkm_explore.models.extended import Extended, ExtendedConfig
 from pkm_explore.models.facts import Knowledge
 from pkm_explore.models.files import pack, unpack, write_together
 from pkm_explore.models.graft import Graft, GraftConfig
@@ -41,18 +42,19 @@ def find_folder(model: str | Path) -> Path:
     return folder
 
 
-def read_config(folder: Path) -> TransformerConfig | GraftConfig:
+def read_config(folder: Path) -> TransformerConfig | GraftConfig | ExtendedConfig:
     manifest = Manifest.read(folder)
     with reading(folder / CONFIG):
-        if manifest.kind == "graft":
-            return GraftConfig(**{**manifest.settings, "base": Base(**manifest.settings["base"])})
-        return TransformerConfig.from_json(manifest.settings)
+        if manifest.kind == "transformer":
+            return TransformerConfig.from_json(manifest.settings)
+        settings = {**manifest.settings, "base": Base(**manifest.settings["base"])}
+        return GraftConfig(**settings) if manifest.kind == "graft" else ExtendedConfig(**settings)
 
 
 def base_of(folder: Path) -> Base | None:
-    """The pretrained model that a graft needs. None for any other model."""
+    """The pretrained model that a folder relies on. None if it was trained from scratch."""
     config = read_config(folder)
-    return config.base if isinstance(config, GraftConfig) else None
+    return None if isinstance(config, TransformerConfig) else config.base
 
 
 def relink(folder: Path, base_folder: str | Path) -> None:
@@ -70,6 +72,9 @@ def load_model(folder: Path, device: torch.device) -> LanguageModel:
             pretrained, tokenizer = config.base.load(near=folder.resolve().parent)
             with reading(folder / CONFIG):
                 model = Graft(config, pretrained).language_model(tokenizer)
+        elif isinstance(config, ExtendedConfig):
+            pretrained, tokenizer = config.base.load(near=folder.resolve().parent)
+            model = Extended(config, pretrained).language_model(tokenizer)
         else:
             with reading_checked(folder, TOKENIZER) as content:
                 tokenizer = Tokenizer(content.decode())
@@ -81,7 +86,10 @@ def load_model(folder: Path, device: torch.device) -> LanguageModel:
         tensors = expanded(unpack(content)[0])
         if not all(tensor.sum().isfinite() for tensor in tensors.values()):
             raise ValueError("some weights are not finite")
-        means = {layer: tensors.pop(f"mean_output.{layer}").to(device) for layer in model.memories}
+        unmeasured = isinstance(config, ExtendedConfig) and not tensors  # indexing would have measured its means
+        means = (
+            {} if unmeasured else {layer: tensors.pop(f"mean_output.{layer}").to(device) for layer in model.memories}
+        )
         trained_part(model).load_state_dict(tensors)
     model.network.to(device).eval().requires_grad_(False)
     model = replace(model, mean_outputs=means)
@@ -118,6 +126,8 @@ def save_model(model: LanguageModel, folder: Path, int8: bool = False, files: Ma
 def manifest_of(model: LanguageModel) -> Manifest:
     """With no files listed yet."""
     network = model.network
+    if isinstance(network, Extended):
+        return Manifest("extended", asdict(replace(network.config, base=network.config.base.with_digests())))
     if isinstance(network, Graft):
         kind, settings = "graft", asdict(replace(network.config, base=network.config.base.with_digests()))
     else:
@@ -135,4 +145,6 @@ def stored_tensors(model: LanguageModel) -> dict[str, Tensor]:
 
 def trained_part(model: LanguageModel) -> nn.Module:
     """What is ours to train and to store: of a graft, only the memory."""
+    if isinstance(model.network, Extended):
+        return nn.Module()  # nothing: its base holds the memories too
     return model.network.stand_in if isinstance(model.network, Graft) else model.network

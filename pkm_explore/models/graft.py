@@ -1,7 +1,6 @@
 """A pretrained model with a memory added: in place of one feed-forward block, or beside it to hold facts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,7 +10,8 @@ from pkm_explore.errors import UserError
 from pkm_explore.memory import ProductKeyMemory
 from pkm_explore.memory.probe import Call
 from pkm_explore.models.language_model import LanguageModel
-from pkm_explore.models.pretrained import LAYOUTS, Base
+from pkm_explore.models.pretrained import Base
+from pkm_explore.models.pretrained_network import PretrainedNetwork
 from pkm_explore.models.tokenizer import Tokenizer
 from pkm_explore.models.written_table import WrittenTable
 
@@ -67,10 +67,10 @@ class Beside(nn.Module):
         return self.added(x) + self.block(x)
 
 
-class Graft(nn.Module):
+class Graft(PretrainedNetwork):
     def __init__(self, config: GraftConfig, pretrained: Any) -> None:
-        super().__init__()
-        self.config, self.pretrained = config, pretrained
+        super().__init__(pretrained)
+        self.config = config
         blocks, width = self.blocks, pretrained.config.hidden_size
         if not 0 <= config.layer < len(blocks):
             raise UserError(f"{config.base.name} has layers 0 to {len(blocks) - 1}, not {config.layer}")
@@ -83,28 +83,6 @@ class Graft(nn.Module):
             self.stand_in = blocks[config.layer].mlp = StandIn(width, config.memory)
         self.eval()
 
-    @property
-    def blocks(self) -> Any:
-        return getattr(self.pretrained.base_model, LAYOUTS[self.pretrained.config.model_type].blocks)
-
-    def hidden(self, ids: Tensor, positions: Tensor | None = None) -> Tensor:
-        """`positions` has the shape of `ids`, and by default counts 0, 1, 2, ..."""
-        mask = None if positions is None else torch.ones_like(ids)  # or a jump would be taken for a new text
-        output = self.pretrained.base_model(ids, attention_mask=mask, position_ids=positions, use_cache=False)
-        return output.last_hidden_state
-
-    def remembering_body(self) -> Callable[[Tensor], Tensor]:
-        past: dict[str, Any] = {}
-
-        def hidden(ids: Tensor) -> Tensor:
-            output = self.pretrained.base_model(ids, use_cache=True, **past)
-            past.update(
-                {name: output[name] for name in output.keys() - {"last_hidden_state"}}
-            )  # its name varies by version
-            return output.last_hidden_state
-
-        return hidden
-
     def as_original(self, call: Call) -> Tensor:
         """A probe under which the model computes what it did before the graft."""
         if self.config.beside:
@@ -112,17 +90,6 @@ class Graft(nn.Module):
         return self.original_block(call.input) - self.stand_in.block_mean
 
     def language_model(self, tokenizer: Tokenizer) -> LanguageModel:
-        settings, head = self.pretrained.config, self.pretrained.get_output_embeddings()
-        return LanguageModel(
-            network=self,
-            tokenizer=tokenizer,
-            memories={self.config.layer: self.stand_in.memory},
-            context=min(self.config.context, settings.max_position_embeddings),
-            start_token=settings.bos_token_id,
-            body=self.hidden,
-            head=head,
-            unembedding=head.weight,
-            final_norm=getattr(self.pretrained.base_model, LAYOUTS[settings.model_type].final_norm),
-            mean_outputs={self.config.layer: torch.zeros(settings.hidden_size)},  # which leaves the block's mean
-            remembering_body=self.remembering_body,
-        )
+        model = self.described(tokenizer, {self.config.layer: self.stand_in.memory}, self.config.context)
+        zeros = torch.zeros(self.pretrained.config.hidden_size)  # which leaves the block's mean
+        return replace(model, mean_outputs={self.config.layer: zeros})

@@ -12,12 +12,13 @@ from pkm_explore.models.files import digest_of
 
 FORMAT_VERSION = 2
 CONFIG = "config.json"
+KINDS = ("transformer", "graft", "extended")
 
 
 @dataclass(frozen=True)
 class Manifest:
     kind: str
-    """Either transformer or graft."""
+    """One of KINDS."""
     settings: dict[str, Any]
     files: dict[str, str] = field(default_factory=dict)
     """The digest of each file, by name. Format 1 has none."""
@@ -34,7 +35,7 @@ class Manifest:
         if stored["format_version"] not in (1, FORMAT_VERSION):
             raise UserError(f"{folder} has format version {stored['format_version']}: upgrade pkm-explore to open it")
         with reading(folder / CONFIG):
-            kind = "graft" if "graft" in stored else "transformer"
+            kind = next((kind for kind in KINDS if kind in stored), KINDS[0])
             if stored["format_version"] == 1:
                 return cls(kind, with_format_1_defaults(stored[kind]), version=1)
             if stored.pop("digest") != _digest_of_json(stored):

@@ -1,4 +1,4 @@
-"""Fetch and open the Hugging Face model that a memory is grafted into."""
+"""Fetch and open the Hugging Face model that a memory is grafted into, or that `add_memory` has given some."""
 
 import errno
 import io
@@ -8,13 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from tqdm import tqdm
 
 from pkm_explore.errors import UserError
 from pkm_explore.models import base_places
+from pkm_explore.models.adding import RECORD, restore_memories
+from pkm_explore.models.families import layout_of
 from pkm_explore.models.files import digest_of, digest_of_file
 from pkm_explore.models.tokenizer import Tokenizer
 
@@ -30,19 +32,6 @@ HUB_ANSWERS = {
 }
 
 
-class Layout(NamedTuple):
-    family: str
-    blocks: str
-    final_norm: str
-
-
-LAYOUTS = {
-    "gpt2": Layout("GPT-2", "h", "ln_f"),
-    "llama": Layout("Llama (such as SmolLM2)", "layers", "norm"),
-    "gpt_neox": Layout("GPT-NeoX (such as Pythia)", "layers", "final_layer_norm"),
-}
-
-
 @dataclass(frozen=True)
 class Base:
     name: str
@@ -53,8 +42,8 @@ class Base:
     """The digest of each file that it is loaded from. Empty in format 1, and for a hub model until it is saved."""
 
     @classmethod
-    def find(cls, name: str) -> "Base":
-        """Pin a name or a folder, and refuse an architecture that is not supported before any weights are fetched."""
+    def find(cls, name: str, with_memories: bool = False) -> "Base":
+        """Pin a name or a folder. A model that will not do is refused before any weights are fetched."""
         from huggingface_hub import hf_hub_download
 
         if Path(name).expanduser().is_dir():
@@ -67,12 +56,15 @@ class Base:
                 raise UserError(f"{name} is not a folder, and the hub did not give it ({_cause(error)})") from None
             base = cls(name, config.parent.name)
         try:
-            architecture = json.loads(config.read_bytes())["model_type"]
-        except (OSError, ValueError, KeyError):
+            settings = json.loads(config.read_bytes())
+            architecture = settings["model_type"]
+        except (OSError, ValueError, KeyError, TypeError):
             raise UserError(f"{name} is not a Hugging Face model: it has no config.json with a model_type") from None
-        if architecture not in LAYOUTS:
-            families = ", ".join(layout.family for layout in LAYOUTS.values())
-            raise UserError(f"{name} has the architecture {architecture!r}. A memory can be grafted into {families}")
+        if with_memories and not settings.get(RECORD):
+            raise UserError(f"{name} is a Hugging Face model with no memory: give it one with add_memory, or graft one")
+        if settings.get(RECORD) and not with_memories:
+            raise UserError(f"{name} has memories already: open it as it is, or start from the model without them")
+        layout_of(architecture, name)
         return base if base.revision else base._recorded_from(config.parent)
 
     @property
@@ -152,13 +144,14 @@ class Base:
                 folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
             )
             model, report = loaded
+            restore_memories(model, folder)
             tokenizer = Tokenizer(transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer.to_str())
         except Exception as error:
             raise UserError(f"The base model {self.name} cannot be opened: {str(error).splitlines()[0]}") from None
         if report["missing_keys"]:
             raise UserError(f"The base model {self.name} lacks the weight {min(report['missing_keys'])}")
         if not tokenizer.encode(["a"])[0]:
-            raise UserError(f"The base model {self.name} has no tokenizer")
+            raise UserError(f"The base model {self.name} has no tokenizer: save one beside it with save_pretrained")
         return model.eval().requires_grad_(False), tokenizer
 
     def _recorded_from(self, folder: Path) -> "Base":

@@ -11,6 +11,7 @@ from pkm_explore.analysis.index import SlotIndex
 from pkm_explore.models.folder import CARD, trained_part
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.training import processes
 
 # A card is changed as bytes, so that whatever its owner has added stays as it is, in any encoding.
 FORMAT_1_ENDING = b"Check that text's licence before you share this folder.\n"
@@ -23,6 +24,12 @@ _EDITED = b"\nThis copy was saved with edits. The figures above were measured wi
 
 
 def hardware(device: torch.device) -> str:
+    if processes.count() > 1:
+        return f"{processes.count()} processes, the first on {_one_device(device)}"
+    return _one_device(device)
+
+
+def _one_device(device: torch.device) -> str:
     if device.type == "cuda":
         return f"one {torch.cuda.get_device_name(device)}"
     return f"{platform.machine()} CPU, threads: {torch.get_num_threads()}"

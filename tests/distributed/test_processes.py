@@ -80,6 +80,7 @@ def test_the_command_keeps_the_processes_equal_and_resumes_exactly(launch):
     assert {name: launch.first[name]["code"] for name in codes} == codes
     assert "will not be overwritten" in launch.first["refused"]["code"]
     assert not any(launch.second[name]["code"] for name in (*codes, "refused"))
+    assert "2 processes, the first on" in pkm.load(launch.out / "unbroken", "cpu").card
     saved = pkm.load(launch.out / "unbroken", "cpu").core.network.state_dict()
     for process in (launch.first, launch.second):
         assert_equal(process["unbroken"]["weights"], saved)

@@ -1,0 +1,63 @@
+"""A Hugging Face model as the analysis uses it: a body that gives final states, and a head that gives logits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pkm_explore.memory import ProductKeyMemory
+from pkm_explore.models.families import blocks_of, layout_of
+from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.models.tokenizer import Tokenizer
+
+
+class PretrainedNetwork(nn.Module):
+    def __init__(self, pretrained: Any) -> None:
+        super().__init__()
+        self.pretrained = pretrained
+
+    @property
+    def blocks(self) -> Any:
+        return blocks_of(self.pretrained)
+
+    def hidden(self, ids: Tensor, positions: Tensor | None = None) -> Tensor:
+        """`positions` has the shape of `ids`, and by default counts 0, 1, 2, ..."""
+        mask = None if positions is None else torch.ones_like(ids)  # or a jump would be taken for a new text
+        output = self.pretrained.base_model(ids, attention_mask=mask, position_ids=positions, use_cache=False)
+        return output.last_hidden_state
+
+    def remembering_body(self) -> Callable[[Tensor], Tensor]:
+        past: dict[str, Any] = {}
+
+        def hidden(ids: Tensor) -> Tensor:
+            output = self.pretrained.base_model(ids, use_cache=True, **past)
+            past.update(
+                {name: output[name] for name in output.keys() - {"last_hidden_state"}}
+            )  # its name varies by version
+            return output.last_hidden_state
+
+        return hidden
+
+    def head(self, hidden: Tensor) -> Tensor:
+        return self.capped(self.pretrained.get_output_embeddings()(hidden))
+
+    def capped(self, logits: Tensor) -> Tensor:
+        """Gemma 2 squeezes its logits into a fixed range."""
+        cap = getattr(self.pretrained.config, "final_logit_softcapping", None)
+        return logits if cap is None else cap * torch.tanh(logits / cap)
+
+    def described(self, tokenizer: Tokenizer, memories: dict[int, ProductKeyMemory], context: int) -> LanguageModel:
+        settings = self.pretrained.config
+        return LanguageModel(
+            network=self,
+            tokenizer=tokenizer,
+            memories=memories,
+            context=min(context, settings.max_position_embeddings),
+            start_token=settings.bos_token_id,
+            body=self.hidden,
+            head=self.head,
+            unembedding=self.pretrained.get_output_embeddings().weight,
+            final_norm=getattr(self.pretrained.base_model, layout_of(settings.model_type).final_norm),
+            remembering_body=self.remembering_body,
+        )
