@@ -1,19 +1,11 @@
-"""Teach distilgpt2 twenty facts, one at a time, and measure what else changes.
+"""Does teaching a trained memory work, spare look-alike prompts, and last?"""
 
-    python experiments/teach_facts.py ORDINARY_TEXT_FILE --out experiments/results/teach_facts.json
-
-Each fact has three prompts of the same template that `teach` is told to keep, and three more that it is not told of.
-"""
-
-import argparse
-import json
 import time
-from pathlib import Path
-from statistics import fmean
-from typing import Any
+from contextlib import suppress
 
 import pkm_explore as pkm
-from pkm_explore.text.reading import read_documents
+from experiments.harness import Figures, Harness
+from pkm_explore.errors import UserError
 
 # template: (subjects, {a subject: its new answer}). A fact's other six subjects are kept and held out by turns.
 FACTS = {
@@ -38,59 +30,44 @@ FACTS = {
         {"cat": " lettuce", "horse": " pizza", "monkey": " soup", "bear": " ice cream"},
     ),
 }
-ORDINARY_TEXTS, CHARACTERS = 8, 1000
+COUNTRIES = (
+    "France Spain Italy Germany Japan Egypt Canada Russia China Peru "
+    "India Brazil Mexico Sweden Norway Greece Turkey Poland Kenya Chile"
+)
+CITIES = (
+    "Rome Paris London Moscow Berlin Boston Madrid Tokyo Dublin Vienna "
+    "Oslo Lima Cairo Athens Lisbon Sydney Chicago Delhi Venice Prague"
+)
 
 
-def measure(model: pkm.Model, template: str, subject: str, answer: str, ordinary: list[str]) -> dict[str, Any]:
-    prompt, others = template.format(subject), [template.format(s) for s in FACTS[template][0] if s != subject]
-    keep, held_out = others[::2], others[1::2]
-    began = time.perf_counter()
-    taught = model.teach(prompt, answer, keep=keep)
-    seconds, pieces = time.perf_counter() - began, model.trace(answer).tokens
-
-    def unchanged(prompts: list[str]) -> int:
-        return sum(taught.predict(other)[0][0] == model.predict(other)[0][0] for other in prompts)
-
-    return {
-        "prompt": prompt,
-        "answer": answer,
-        "began_in_top_ten": any(model.predict(prompt)[rank][0] == pieces[0] for rank in range(10)),
-        "learned": taught.generate(prompt, len(pieces), temperature=0) == answer,
-        "seconds": round(seconds, 2),
-        "rows": sum(len(rows.slots) for rows in taught.core.edits.rows.values()),
-        "kept": unchanged(keep),
-        "held_out_kept": unchanged(held_out),
-        "loss": fmean(map(taught.loss, ordinary)),
-    }
+def one_at_a_time(model: pkm.Model, count: int) -> Figures:
+    """Each fact is taught to the unedited model, with three prompts to keep. Three more are held out."""
+    cases = [(form, subject, answer) for form, (_, answers) in FACTS.items() for subject, answer in answers.items()]
+    learned = held_out_kept = 0
+    for form, subject, answer in cases[:count]:
+        others = [form.format(other) for other in FACTS[form][0] if other != subject]
+        with suppress(UserError):  # a fact that is refused counts against both figures
+            taught = model.teach(form.format(subject), answer, keep=others[::2])
+            learned += taught.knows([pkm.Fact(form.format(subject), answer)])[0]
+            held_out_kept += sum(taught.predict(other)[0][0] == model.predict(other)[0][0] for other in others[1::2])
+    return {"learned": learned, "held_out_kept": held_out_kept}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("text", type=Path)
-    parser.add_argument("--model", default="distilgpt2")
-    parser.add_argument("--out", type=Path, required=True)
-    options = parser.parse_args()
-    model = pkm.load(options.model)
-    ordinary = [
-        text[:CHARACTERS] for _, text in zip(range(ORDINARY_TEXTS), read_documents([options.text]), strict=False)
-    ]
-    loss, facts = fmean(map(model.loss, ordinary)), []
-    for template, (_, answers) in FACTS.items():
-        for subject, answer in answers.items():
-            facts.append(fact := measure(model, template, subject, answer, ordinary))
-            fact["loss_rise"] = round(fact.pop("loss") - loss, 5)
-            print(json.dumps(fact), flush=True)
-    summary = {
-        **{
-            name: sum(fact[name] for fact in facts) for name in ("began_in_top_ten", "learned", "kept", "held_out_kept")
-        },
-        "most_seconds": max(fact["seconds"] for fact in facts),
-        "most_loss_rise": max(fact["loss_rise"] for fact in facts),
-        "ordinary_tokens": sum(len(model.trace(text).tokens) for text in ordinary),
-    }
-    options.out.write_text(json.dumps({"summary": summary, "facts": facts}, indent=1) + "\n")
-    print(json.dumps(summary))
+def in_turn(model: pkm.Model, count: int) -> Figures:
+    """Facts of one form are taught one after another, and the edits pass through a file after each."""
+    pairs = zip(COUNTRIES.split(), CITIES.split(), strict=True)
+    facts, taught = [pkm.Fact(f"The capital of {country} is", f" {city}") for country, city in pairs][:count], model
+    for fact in facts:
+        with suppress(UserError):
+            taught = model.load_edits(taught.teach(fact.prompt, fact.answer).edits_as_bytes())
+    return {"hold_at_the_end": sum(taught.knows(facts))}
 
 
-if __name__ == "__main__":
-    main()
+def measure(harness: Harness, model: str, seed: int) -> Figures:
+    opened, count, began = pkm.load(model, "cpu"), harness.size(20, 1), time.process_time()
+    figures = {"facts": count, **one_at_a_time(opened, count), **in_turn(opened, count)}
+    return figures | {"seconds_a_fact": (time.process_time() - began) / (2 * count)}
+
+
+def run(harness: Harness) -> None:
+    harness.once(measure, [{"model": "tiny"}, {"model": "distilgpt2"}])

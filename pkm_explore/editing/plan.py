@@ -9,7 +9,7 @@ from pkm_explore.editing import prose
 from pkm_explore.editing.practice import Drill, Topic, calm_passages_for, group_wordings
 from pkm_explore.editing.relatives import facts_reading, replaced_wordings, with_borrowed_wordings
 from pkm_explore.editing.rows import ChosenRow, rows_in_fact_memory, rows_in_trained_memory
-from pkm_explore.editing.wordings import look_alikes
+from pkm_explore.editing.wordings import look_alikes, near_misses
 from pkm_explore.models.facts import Fact, Knowledge, phrase_of
 from pkm_explore.models.language_model import LanguageModel
 
@@ -67,16 +67,18 @@ class Plan:
         others += [Fact(prose.ending_in(last_word, self.chance), "") for _ in range(count // 2)]
         for fact in facts:
             self._allow(rows_in_trained_memory(self.model, self.layer, self.index, fact, others))
-        taken = {fact.prompt for fact in [*self.facts, *self.model.knowledge.facts]}
-        alike = self.model.tokenizer.encode([other.prompt for other in others if other.prompt not in taken])
+        alike = self._untaught(others)
         drills = [self._exactly(fact, streak_wanted=3) for fact in facts]
         return Topic(facts[0].subject or "", drills, calm_wanted=0, passage_chance=0.5, look_alikes=alike)
 
     def _topic_in_fact_memory(self, facts: list[Fact]) -> Topic:
         model, subject, alone = self.model, facts[0].subject or "", len(self.facts) == 1
-        others, phrases = look_alikes(model, facts[0], self.chance, 6), {phrase_of(subject)}
+        others, phrases = [], {phrase_of(subject)}
+        if phrase_of(subject) not in model.stored_knowledge.by_subject:  # so it was never dealt slots of its own
+            others = near_misses(model, facts[0], self.chance, 12)
         calm_wanted = 0 if alone else min(calm_passages_for(model, subject), 4)
-        topic = Topic(subject, [], calm_wanted, passage_chance=1 if alone else 0.3)
+        topic = Topic(subject, [], calm_wanted, passage_chance=0.7 if alone else 0.3)
+        topic.look_alikes = self._untaught(others[:4]) if alone else []
         for given in group_wordings(facts):
             old = [wording._replace(answer=fact.answer) for fact in given for wording in self.old_wordings[fact]]
             wordings = with_borrowed_wordings(model.stored_knowledge, list(dict.fromkeys(given + old)))
@@ -98,6 +100,10 @@ class Plan:
         for fact, holds in zip(latest, holding(self.model, latest), strict=True):
             if holds:  # one that has been silenced since should stay gone
                 self.guarded[fact].drills.append(self._exactly(fact))
+
+    def _untaught(self, others: list[Fact]) -> list[list[int]]:
+        taught = {fact.prompt for fact in [*self.facts, *self.model.edits.knowledge.facts]}
+        return self.model.tokenizer.encode([other.prompt for other in others if other.prompt not in taught])
 
     def _allow(self, rows: dict[int, ChosenRow]) -> None:
         for slot, row in rows.items():

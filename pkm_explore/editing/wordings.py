@@ -80,6 +80,16 @@ def look_alikes(model: LanguageModel, fact: Fact, chance: Random, count: int) ->
     ]
 
 
+def near_misses(model: LanguageModel, fact: Fact, chance: Random, count: int) -> list[Fact]:
+    """The same prompt about made-up names that end in the subject's last token, and so may read the same slots."""
+    *start, end = [piece for piece in model.tokenizer.split(f" {fact.subject}").pieces if piece]
+    if not start:
+        return []
+    names = (prose.some_name(chance).split()[0] for _ in range(count))
+    others = {name + end if end.startswith(" ") else name[: chance.randint(3, 4)] + end for name in names}
+    return [filled(template_of(fact), other, "") for other in sorted(others - {fact.subject})]
+
+
 def similar_words(model: LanguageModel, word: str) -> list[str]:
     """Words whose embeddings lie near that of this word's first token, without other forms of the word itself."""
     ids = model.tokenizer.encode([f" {word}"])[0]
@@ -95,5 +105,10 @@ def similar_words(model: LanguageModel, word: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def _nearest_tokens(unembedding: torch.Tensor, token: int, vocabulary: int) -> list[int]:
     rows = unembedding.detach()[:vocabulary]
-    cosines = rows @ F.normalize(rows[token], dim=0) / rows.norm(dim=1).clamp(min=1e-12)
+    cosines = rows @ F.normalize(rows[token], dim=0) / _lengths(unembedding)[:vocabulary]
     return cosines.topk(min(64, vocabulary)).indices.tolist()
+
+
+@lru_cache(maxsize=2)
+def _lengths(unembedding: torch.Tensor) -> torch.Tensor:
+    return unembedding.detach().norm(dim=1).clamp(min=1e-12)
