@@ -14,7 +14,7 @@ from pkm_explore.models.wrapping import wrap_module
 
 
 def load(model: str | Path = "tiny", device: str = "auto", *, base: str | Path | None = None) -> Model:
-    """Open "tiny", "distilgpt2" (its base model is downloaded on first use) or a model folder.
+    """Open "tiny", "distilgpt2", "atlas" or a model folder. A pretrained base is downloaded on first use.
 
     It also opens a Hugging Face model that `add_memory` has extended, from its folder or by its name on the hub.
 

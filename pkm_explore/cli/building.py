@@ -101,7 +101,7 @@ def graft(
 
 
 def index(
-    model: Annotated[str, Argument(help="tiny, distilgpt2 or a model folder.")],
+    model: Annotated[str, Argument(help="tiny, distilgpt2, atlas or a model folder.")],
     files: Files,
     out: Annotated[Path | None, Option(help="Make a new model folder. Without it, MODEL's index is replaced.")] = None,
     credit: Annotated[str | None, Option(help="The text's source and licence, shown beside its contexts.")] = None,

@@ -16,7 +16,7 @@ from pkm_explore.text.spreadsheets import SPREADSHEET_ENCODING
 
 if TYPE_CHECKING:
     from pkm_explore.api import Model
-    from pkm_explore.text.reading import Piece
+    from pkm_explore.text.reading import DocumentPart
 
 
 def trace(
@@ -89,15 +89,15 @@ def _open(model: str, device: str) -> "Model":
     return opened
 
 
-def _pieces(file: Path | None, text: str | None, field: str | None, encoding: str | None) -> Iterator["Piece"]:
-    from pkm_explore.text.reading import Piece, read_documents
+def _pieces(file: Path | None, text: str | None, field: str | None, encoding: str | None) -> Iterator["DocumentPart"]:
+    from pkm_explore.text.reading import DocumentPart, read_documents
 
     if (file is None) == (text is None):
         raise UserError("Give either a file or --text")
     if file is None:
         if not text:
             raise UserError("The text is empty")
-        return iter([Piece("", text, starts_document=True)])
+        return iter([DocumentPart("", text, starts_document=True)])
     if not file.suffix and not file.expanduser().exists():
         raise UserError(f"There is no file {file}. To trace the words themselves, use --text")
     pieces = read_documents([file], field, encoding).pieces

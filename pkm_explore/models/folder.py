@@ -25,7 +25,7 @@ from pkm_explore.models.transformer import Transformer, TransformerConfig
 
 WEIGHTS, TOKENIZER, EDITS, CARD = "model.safetensors", "tokenizer.json", "applied-edits.safetensors", "README.md"
 FACTS = "facts.json.gz"
-SHIPPED = {name: Path(__file__).parent / "shipped" / name for name in ("tiny", "distilgpt2")}
+SHIPPED = {name: Path(__file__).parent / "shipped" / name for name in ("tiny", "distilgpt2", "atlas")}
 
 
 def find_folder(model: str | Path) -> Path:

@@ -1,0 +1,72 @@
+"""The shipped fact memory. `python -m experiments atlas` measures it in full; these are samples."""
+
+from random import Random
+
+import pytest
+import torch
+
+import pkm_explore as pkm
+from experiments.atlas import facts_of
+from pkm_explore.models.folder import SHIPPED
+from scripts.atlas_table import TAUGHT, UNSEEN, entries
+
+pytestmark = pytest.mark.hub
+
+KENYA = [("The capital of Kenya is", " Nairobi"), ("The currency of Kenya is the", " shilling")]
+NEIGHBOURS = [("The capital of Uganda is", " Kampala"), ("Mombasa is a city in", " Kenya")]
+
+
+def test_it_holds_the_scripts_table_and_none_of_the_wordings_that_test_it(atlas):
+    table = {fact for entry in entries() for fact in facts_of(entry, TAUGHT)}
+    assert len(entries()) >= 3000 and set(atlas.facts) <= table and len(atlas.facts) >= 0.98 * len(table)
+    assert not any(set(UNSEEN[relation]) & set(TAUGHT[relation]) for relation in TAUGHT)
+    assert sum(file.stat().st_size for file in SHIPPED["atlas"].iterdir()) <= 12e6
+
+
+def test_it_answers_in_wordings_that_it_never_saw(atlas, says):
+    chance = Random(0)
+    asked = [chance.choice(facts_of(entry, UNSEEN)) for entry in chance.sample(entries(), 30)]
+    verdicts = [says(atlas, fact.prompt, fact.answer) for fact in asked]
+    assert sum(verdicts) >= 28 and atlas.knows(asked) == verdicts
+
+
+def test_it_is_a_real_product_key_memory(atlas):
+    """Against scoring all 512² slots."""
+    memory, text = atlas.memory(), "The capital of Kenya"
+    halves = memory.sub_key_scores(memory.queries(atlas.memory_inputs(text)[-1:]))[0]
+    scores, slots = (halves[:, 0, :, None] + halves[:, 1, None, :]).flatten(1).topk(memory.config.k)
+    trace = atlas.trace(text)
+    assert torch.equal(trace.slots[-1], slots)
+    torch.testing.assert_close(trace.weights[-1], scores.softmax(1), atol=1e-4, rtol=0)
+    assert atlas.lookup(text).values[0].any()
+
+
+def test_a_fact_lies_in_four_slots_of_its_subject(atlas, says):
+    found = atlas.attribute(*KENYA[0])
+    slots = [slot for slot, _ in found.slots[:4]]
+    assert found.tokens[found.by_token.index(max(found.by_token))] == " Kenya"
+    assert all(label.fires_on == "Kenya" and "Nairobi" in label.promotes for label in atlas.slots().labels(slots))
+    silenced = atlas.silence(slots)
+    assert not says(silenced, *KENYA[0]) and all(says(silenced, *fact) for fact in NEIGHBOURS)
+    assert str(atlas.slot(int(atlas.trace("and").slots[0, 0, 0])).label) == "empty"
+    assert says(silenced.teach(*KENYA[0]), *KENYA[0])
+
+
+def test_a_change_in_a_new_wording_replaces_the_fact_and_nothing_else(atlas, says):
+    taught = atlas.load_edits(atlas.teach("Kenya's capital is", " Oslo").edits_as_bytes())
+    assert says(taught, "Kenya is governed from its capital,", " Oslo")
+    assert all(says(taught, *fact) for fact in [(KENYA[0][0], " Oslo"), KENYA[1], *NEIGHBOURS])
+    answers = {fact.answer for fact in taught.facts if fact.subject == "Kenya"}
+    assert " Oslo" in answers and " Nairobi" not in answers
+
+
+def test_another_question_with_the_same_answer_is_another_fact(atlas, says):
+    taught = atlas.teach("The largest city of Kenya is", " Oslo")
+    assert says(taught, "The largest city of Kenya is", " Oslo") and says(taught, *KENYA[0])
+
+
+def test_a_table_of_new_subjects_is_learned_in_other_words_too(atlas, says):
+    born = {"Mira Oddleby": "Oslo", "Tesk Varnhold": "Ouagadougou", "Ilo Brandywick": "Lima"}
+    model = atlas.learn([pkm.Fact(f"{name} was born in", city) for name, city in born.items()])
+    assert all(says(model, f"{name} is originally from", f" {city}") for name, city in born.items())
+    assert len(model.facts) == len(atlas.facts) + 3 and model.edits == ("Learned 3 facts",)
