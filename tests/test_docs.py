@@ -4,10 +4,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = ["docs/library.md", "docs/layer.md"]
+PAGES += [pytest.param(page, marks=pytest.mark.hub) for page in ("README.md", "docs/facts.md")]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
-def test_the_examples_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_run(page, tmp_path, monkeypatch, request):
+    if request.node.get_closest_marker("hub"):
+        request.getfixturevalue("hub")("distilbert/distilgpt2")
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     assert blocks

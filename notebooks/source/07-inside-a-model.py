@@ -489,7 +489,9 @@ check(rows_to_edit)
 # "The capital of Egypt is", or "The French capital is called"?
 #
 # The figure also shows a more careful edit, made by the library's `teach`. That chooses which slots to change, and
-# finds their new values by gradient descent. We tell it to `keep` the answers for Spain and Germany as they are.
+# finds their new values from gradients. We tell it to `keep` the answers for Spain and Germany as they are.
+# It also makes up similar prompts of its own, and tries to keep those too. It stops once Rome is the first choice, and
+# raises an error if it cannot get there.
 
 # %%
 keep = ["The capital of Spain is", "The capital of Germany is"]
