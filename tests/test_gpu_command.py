@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 import torch
@@ -55,7 +55,8 @@ def test_the_full_size_model_fits_its_files(tiny):
     assert len(pack(with_int8_values(with_bfloat16_matrices(weights)))) < stages.LARGEST_FILE
 
     index = tiny.indexes[2]  # of 128² slots and a longer text
-    by_slot = {name: part for name, part in vars(index).items() if isinstance(part, torch.Tensor)}
+    names = [field.name for field in fields(index)]  # vars would also list what has been cached
+    by_slot = {name: part for name in names if isinstance(part := getattr(index, name), torch.Tensor)}
     larger = replace(index, **{name: torch.cat([part] * 4) for name, part in by_slot.items()})
     assert max(map(len, index_files({2: larger}, tiny.core, quote_text=False))) < stages.LARGEST_FILE
 

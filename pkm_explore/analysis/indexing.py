@@ -111,7 +111,8 @@ class _Tally:
         positions = torch.zeros(len(slot_weights), 2)
         region_of = torch.full(slot_weights.shape, NO_REGION, dtype=torch.uint8)
         values = model.values(self.layer, filled).float().cpu()
-        positions[filled], region_of[filled] = lay_out(values, slot_weights[filled])
+        positions[filled], regions = lay_out(values, slot_weights[filled])
+        region_of[filled] = regions.to(region_of)
         index = SlotIndex(
             text=text,
             source=source,

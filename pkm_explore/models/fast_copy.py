@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pkm_explore.memory import reference_path
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
 
@@ -51,6 +52,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 @torch.no_grad()
+@reference_path()
 def _in_bfloat16(model: LanguageModel, graft: Graft) -> FastCopy:
     # deepcopy takes whatever `shared` holds for an object in place of a copy of it.
     shared: dict[int, object] = {id(weight): weight for weight in graft.parameters()}

@@ -14,7 +14,7 @@ from pkm_explore.text.finding import JSON, KINDS, PLAIN, SUPPORTED, check_kind, 
 from pkm_explore.text.json_records import json_records
 from pkm_explore.text.records import Record, no_text_field, position_of
 
-__all__ = ["KINDS", "Documents", "Piece", "read_dataset", "read_documents", "read_text", "read_upload"]
+__all__ = ["KINDS", "DocumentPart", "Documents", "read_dataset", "read_documents", "read_upload"]
 
 PIECE = 1_000_000  # characters
 OFTEN_NOT_TEXT = (".json", ".tsv")  # beside a folder's text, these tend to hold settings or a catalogue
@@ -22,7 +22,7 @@ OFTEN_NOT_TEXT = (".json", ".tsv")  # beside a folder's text, these tend to hold
 logger = logging.getLogger(__name__)
 
 
-class Piece(NamedTuple):
+class DocumentPart(NamedTuple):
     """A document, or a part of a long one."""
 
     source: str
@@ -44,7 +44,7 @@ class Documents(Iterator[str]):
     def __next__(self) -> str:
         return next(self.pieces).text
 
-    def _read_path(self, path: Path, files: list[Path]) -> Iterator[Piece]:
+    def _read_path(self, path: Path, files: list[Path]) -> Iterator[DocumentPart]:
         has_text, refusals = False, []
         for file in files:
             started = False
@@ -62,7 +62,7 @@ class Documents(Iterator[str]):
         if not has_text:
             raise refusals[0] if refusals else _no_text(str(path))
 
-    def _read_file(self, file: Path) -> Iterator[Piece]:
+    def _read_file(self, file: Path) -> Iterator[DocumentPart]:
         try:
             with file.open("rb") as stream:
                 yield from _read(str(file), stream, self.field, self.encoding, logger.warning)
@@ -90,11 +90,6 @@ def read_documents(
     check_encoding(encoding)
     expanded = [Path(path).expanduser() for path in paths]
     return Documents([(path, text_files(path, exclude)) for path in expanded], field, encoding)
-
-
-def read_text(paths: Sequence[str | Path], field: str | None = None, encoding: str | None = None) -> str:
-    """All the text in some files and folders as one string, with a blank line between documents."""
-    return "".join(_separated(read_documents(paths, field, encoding).pieces))
 
 
 def read_upload(
@@ -161,19 +156,19 @@ def _read(
     encoding: str | None,
     notify: Callable[[str], object],
     unpacked_limit: int | None = None,
-) -> Iterator[Piece]:
+) -> Iterator[DocumentPart]:
     blocks = text_blocks(stream, encoding, on_guess=lambda guess: notify(guess_notice(name, guess)))
     if unpacked_limit is not None:
         blocks = at_most(blocks, unpacked_limit)
     try:
         if kind_of(name) in PLAIN:
             for number, text in enumerate(_pieces(blocks)):
-                yield Piece(name, text, starts_document=number == 0)
+                yield DocumentPart(name, text, starts_document=number == 0)
         else:
             read_records = _json_texts if kind_of(name) in JSON else _csv_texts
             for place, text in read_records(lines(blocks), field or "text"):
                 if text.strip():
-                    yield Piece(f"{name}, {place}", text, starts_document=True)
+                    yield DocumentPart(f"{name}, {place}", text, starts_document=True)
     except UserError as error:
         raise error.within(name) from error
 
@@ -206,7 +201,7 @@ def _pieces(blocks: Iterable[str]) -> Iterator[str]:
         yield text[: text.find("\n", len(text.rstrip())) + 1 or None]
 
 
-def _separated(pieces: Iterable[Piece]) -> Iterator[str]:
+def _separated(pieces: Iterable[DocumentPart]) -> Iterator[str]:
     for number, piece in enumerate(pieces):
         yield f"\n\n{piece.text}" if number and piece.starts_document else piece.text
 

@@ -16,6 +16,7 @@ from pkm_explore.results.stored import records, records_in
 # An experiment whose source has one of these words needs that model.
 HUB_MODELS = {
     "distilgpt2": "distilbert/distilgpt2",
+    "atlas": "distilbert/distilgpt2",
     "beds.imitation": "distilbert/distilgpt2",
     "SMALL": "google/flan-t5-small",
     "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",

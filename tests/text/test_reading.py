@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from pkm_explore.errors import UserError
 from pkm_explore.text import decoding, reading
-from pkm_explore.text.reading import read_dataset, read_documents, read_text, read_upload
+from pkm_explore.text.reading import read_dataset, read_documents, read_upload
 
 DOCUMENTS = ["Zoë’s café, by the river", 'She said "tea"; it cost £3.', "Two\nlines"]
 PROSE = "\n\n".join(DOCUMENTS) + "\n"
@@ -233,7 +233,6 @@ def test_folder(tmp_path, caplog):
         (folder / name).write_text(text)
     assert list(read_documents([str(folder), folder / "a/z.md"])) == ["1", "2", "3", "2"]
     assert "paper.pdf" in caplog.text
-    assert read_text([folder]) == "1\n\n2\n\n3"
 
 
 def write_files(folder, files):
