@@ -14,7 +14,7 @@ course: .venv/app-installed  ## DIR=somewhere puts your copy there
 setup: .venv/dev-installed
 
 test: .venv/dev-installed
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-lessons: .venv/dev-installed  ## executes the notebooks and checks the site; LESSONS="2 3" picks some
 	$(BIN)/python -m pytest -m lessons $(ARGS)

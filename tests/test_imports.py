@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -43,3 +44,10 @@ def test_nothing_heavy_is_loaded_until_it_is_needed(code):
     report = f"import atexit, sys; atexit.register(lambda: print('loaded', sorted({heavy} & sys.modules.keys())))"
     done = subprocess.run([sys.executable, "-c", f"{report}; {code}"], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "loaded []"
+
+
+def test_no_two_classes_share_a_name():
+    folders = [PACKAGE, *(PACKAGE.with_name(name) for name in ("app", "experiments", "scripts"))]
+    trees = (ast.parse(path.read_bytes()) for folder in folders for path in folder.rglob("*.py"))
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -53,7 +53,7 @@ def address(
     progress(0.5)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        search = _Search(samples, len(phrases), corner, memory.config)
+        search = _KeyTrainer(samples, len(phrases), corner, memory.config)
         search.train(max(EPOCHS * CONTEXTS * len(phrases) // BATCH, int(80 * size)), progress)
 
     # Rounded to 16 bits now, since that is how they are stored.
@@ -104,7 +104,7 @@ def _prose_inputs(model: LanguageModel, layer: int, passages: list[list[int]], p
     return inputs[torch.tensor(is_other)].float()
 
 
-class _Search:
+class _KeyTrainer:
     """The layer's query and sub-keys, in a form that trains well. The halves of all heads are numbered together."""
 
     def __init__(self, samples: Samples, phrases: int, corner: int, config: MemoryConfig) -> None:
