@@ -9,6 +9,8 @@ from pathlib import Path
 from pkm_explore.api import Model, load
 from pkm_explore.models.folder import SHIPPED, base_of
 
+FACT_MODEL, BASE_MEGABYTES = "atlas", 356
+
 
 class Catalog:
     def __init__(self) -> None:
@@ -58,6 +60,12 @@ class Catalog:
             finally:
                 self.downloaded.pop(name, None)
         return load(name)
+
+
+def download_warning() -> str:
+    """To follow a link to a shipped model that is built on distilgpt2. Empty once that has been downloaded."""
+    base = base_of(SHIPPED["distilgpt2"])
+    return f" (a download of {BASE_MEGABYTES} MB, once)" if base and not base.folder() else ""
 
 
 CATALOG = Catalog()

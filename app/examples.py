@@ -15,10 +15,28 @@ class Example(NamedTuple):
 
 FALLBACK: dict[str, Any] = {"text": "The river flows north past the old city and into the sea."}
 
+FIRST_QUESTION = "The capital of Australia is"
+NEW_WORDINGS = {
+    r"The capital of (.+) is": ["Which city is the capital of {}? It is", "Visitors to {} land in its capital,"],
+    r"The currency of (.+) is the": ["Shops in {} accept the local currency, the"],
+    r"The main language of (.+) is": ["Children in {} grow up speaking"],
+    r"(.+) is on the continent of": ["{} belongs to the continent of"],
+    r"(.+) is a city in": ["She was born in {}, a large city in"],
+    r"The chemical symbol of (.+) is": ["The short symbol for {} is"],
+    r"The atomic number of (.+) is": ["Each atom of {} has the atomic number"],
+}
+"""For a fact of atlas whose first wording fits the pattern, some wordings that it was not given."""
+
+_CAPITAL = f"{FIRST_QUESTION} Canberra."
 _VOYAGE = "She sailed from the United States to New Zealand in 1893."
 _LION = "A lion is larger than a cat, but smaller than a horse."
 _AGE = "She died at the age of 66 in the south of France, after years of illness."
 _DOCTOR = "The doctor prescribed a new drug."
+_TO_FACTS = Example(
+    "Can a memory hold facts?",
+    "Yes, if they are written into it. Open atlas below, and ask it for a capital.",
+    {"page": "facts"},
+)
 
 EXAMPLES = {
     "tiny": [
@@ -57,6 +75,7 @@ EXAMPLES = {
             "Yes, though not equally. Further down, Play shows how that came about in training.",
             {"page": "model"},
         ),
+        _TO_FACTS,
     ],
     "distilgpt2": [
         Example(
@@ -97,6 +116,34 @@ EXAMPLES = {
         Example(
             "Are all the slots used?",
             "Nearly all, but a few are read far more than the rest.",
+            {"page": "model"},
+        ),
+        _TO_FACTS,
+    ],
+    "atlas": [
+        Example(
+            "Which token fetches the fact?",
+            "“Australia” does. Each of its four heads leans on one slot that was written for it.",
+            {"text": _CAPITAL, "token": 3},
+        ),
+        Example(
+            "What does “capital” read?",
+            "Only empty slots. Most of this memory is empty, so that it leaves other text alone.",
+            {"text": _CAPITAL, "token": 1},
+        ),
+        Example(
+            "Can one fact be taken out?",
+            "Press Silence. Canberra goes, with the other facts about Australia, while Austria keeps Vienna.",
+            {"page": "facts"},
+        ),
+        Example(
+            "What does one slot hold?",
+            "A part of every fact about one subject. The layers above pick out the one that was asked for.",
+            {"page": "slots", "text": _CAPITAL, "token": 3},
+        ),
+        Example(
+            "How much of the memory is written?",
+            "Under 5% of it, all in the top left quarter of the grid.",
             {"page": "model"},
         ),
     ],

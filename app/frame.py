@@ -6,13 +6,15 @@ import streamlit as st
 
 from pkm_explore.api import Model
 from pkm_explore.errors import UserError
+from pkm_explore.models.folder import SHIPPED
 from pkm_explore.views.picture import escape, link, note
 from pkm_explore.wording import counted
 
 from . import address, edits, text_box
-from .catalog import CATALOG
+from .catalog import CATALOG, FACT_MODEL, download_warning
+from .jobs import StillWorkingError
 from .mailbox import UPLOAD_MEGABYTES, answer_requests
-from .pages import edit, edit_scaling, edit_teaching, lookup, model, slots, tokens
+from .pages import edit, edit_scaling, edit_teaching, facts, lookup, model, slots, tokens
 from .parts import alert, show, switch
 from .tour import tour_line
 from .visit import Visit
@@ -20,12 +22,13 @@ from .visitor import StillInBrowserError, Visitor
 
 PAGES = {
     "": ("Tokens", tokens),
+    "facts": ("Facts", facts),
     "lookup": ("Lookup", lookup),
     "slots": ("Slots", slots),
     "edit": ("Edit", edit),
     "model": ("Model", model),
 }
-ACTIONS = text_box.ACTIONS | edits.ACTIONS | edit_scaling.ACTIONS | edit_teaching.ACTIONS
+ACTIONS = text_box.ACTIONS | edits.ACTIONS | edit_scaling.ACTIONS | edit_teaching.ACTIONS | facts.ACTIONS
 STYLE = """<style>
 [data-testid="stMainBlockContainer"] { padding: 8px min(32px, 3vw) 48px; max-width: 1500px; }
 [data-testid="stHeader"] { background: none; pointer-events: none; height: 48px; min-height: 0; }
@@ -37,6 +40,10 @@ STYLE = """<style>
 [data-testid="stLayoutWrapper"]:not(:has([data-testid="stElementContainer"])) { display: none; }
 .st-key-text { z-index: 10; }
 .st-key-chosen-slot { position: sticky; bottom: 0; z-index: 5; }
+[class*="st-key-progress-"] {
+  position: fixed; left: 20vw; bottom: 24px; width: 60vw; z-index: 20; padding: 12px 16px;
+  border: 1px solid #2b8acb; border-radius: 8px; background: #2b8acb22; backdrop-filter: blur(24px);
+}
 </style>"""
 
 
@@ -54,7 +61,7 @@ def draw() -> None:
     show(
         "top",
         '<div class="top"><b>pkm-explore</b>',
-        switch("page", {path: title for path, (title, _) in PAGES.items()}, path),
+        _page_links(name, path),
         switch("model", {name: name for name in CATALOG.names}, name, "Model"),
         "</div>",
     )
@@ -62,8 +69,8 @@ def draw() -> None:
     notes, mailbox, messages, body = (st.container() for _ in range(4))
     visitor, visit, wanted = st.session_state.setdefault("visitor", Visitor()), None, None
     try:
-        answer_requests(visitor, ACTIONS)
         with messages:
+            _answer_with_progress(visitor)
             original = _opened(name)
         visit = Visit(name, original, visitor)
     except StillInBrowserError as missing:
@@ -89,6 +96,27 @@ def draw() -> None:
     if complaints:
         with messages:
             show("messages", *map(alert, complaints), rejected=list(complaints.values()))
+
+
+def _page_links(name: str, current: str) -> str:
+    """From a shipped model, Facts leads straight to the one that has facts, unless that would begin a download."""
+    choices: dict[str, dict[str, str]] = {path: {"page": path} for path in PAGES}
+    if name in SHIPPED and name != FACT_MODEL and not download_warning():
+        choices["facts"]["model"] = FACT_MODEL
+    anchors = (link(title, "current" if path == current else "", **choices[path]) for path, (title, _) in PAGES.items())
+    return f"<nav>{''.join(anchors)}</nav>"
+
+
+def _answer_with_progress(visitor: Visitor) -> None:
+    while True:
+        try:
+            return answer_requests(visitor, ACTIONS)
+        except StillWorkingError as waiting:
+            job, place = waiting.job, st.empty()
+            bar = place.container(key=f"progress-{id(job)}").empty()
+            while not wait([job.outcome], timeout=0.3).done:
+                bar.progress(job.share, f"{job.title}: {job.share:.0%}")
+            place.empty()
 
 
 def _path() -> str:
@@ -121,7 +149,7 @@ def _notes(visit: Visit, path: str) -> str:
         notes.append(switch("layer", layers, visit.layer, "Memory in layer"))
     if visit.model.notice:
         notes.append(note(visit.model.notice))
-    if visit.history.edits and path != "edit":
+    if visit.history.edits and path not in ("edit", "facts"):
         count = escape(f"You have made {counted(len(visit.history.edits), 'edit')} to this model. ")
         notes.append(f'<p class="finding">{count}{link("See or undo them", page="edit", slots="")}</p>')
     return "".join(notes)

@@ -1,7 +1,7 @@
 // The address is the app's state, and this file alone writes it. Streamlit then reruns, as it does for Back.
 // A visitor can be quicker than the server, so every click counts from the newest address, not from the picture.
 
-const CARRIED = ["model", "layer", "text", "long", "token", "at", "head", "rank"]; // from page to page
+const CARRIED = ["model", "layer", "text", "long", "token", "at", "head", "rank", "ask"]; // from page to page
 // When a name on the left changes, those on the right have lost their meaning, and are dropped.
 const DEPENDENTS = {
   model: ["layer", "token", "head", "slot", "slots", "region", "frame", "other_token", "rows", "example"],
@@ -12,6 +12,7 @@ const DEPENDENTS = {
   at: ["token", "other_token"],
   other: ["other_token"],
   word: ["slot"],
+  find: ["rows"],
 };
 
 const roots = new Set(); // every part of the page; each has the `data` that it was last drawn from

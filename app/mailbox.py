@@ -15,6 +15,7 @@ import streamlit as st
 from pkm_explore.errors import UserError
 
 from .catalog import CATALOG
+from .jobs import Job, StillWorkingError, Work
 from .visitor import History, StillInBrowserError, Visitor
 
 UPLOAD_MEGABYTES = 25
@@ -28,6 +29,16 @@ class Request:
     """The button's own fields, the address and the form's boxes, all as they were at the click."""
     history: History
     """Of the model that the button was drawn for."""
+    jobs: dict[int, Job]
+
+    def slowly(self, title: str, work: Work) -> Any:
+        """The result of `work`. Until there is one, the action ends here and is run again later, behind a bar."""
+        number = self.fields["number"]
+        if number not in self.jobs:
+            self.jobs[number] = Job(title, work)
+        if not self.jobs[number].outcome.done():
+            raise StillWorkingError(self.jobs[number])
+        return self.jobs.pop(number).outcome.result()
 
     def text(self, name: str) -> str:
         return str(self.fields.get(name, ""))
@@ -62,7 +73,7 @@ def answer_requests(visitor: Visitor, actions: Mapping[str, Action]) -> None:
                 reply = _answer(visitor, actions, fields)
             except UserError as error:
                 reply = {"message": str(error)}
-            except StillInBrowserError:
+            except (StillInBrowserError, StillWorkingError):
                 raise
             except Exception:  # left unanswered, it would break every later run too
                 logging.getLogger(__name__).exception(f"The request “{fields['action']}” failed")
@@ -82,7 +93,7 @@ def _answer(visitor: Visitor, actions: Mapping[str, Action], fields: dict[str, A
         raise UserError("This page is from an earlier start of the server. Reload it.")
     history = visitor.history(name, CATALOG.open(name).result())
     before = history.model
-    reply = actions[fields["action"]](Request(fields, history)) or {}
+    reply = actions[fields["action"]](Request(fields, history, visitor.jobs)) or {}
     if history.model is not before:
         reply["keep"] = {"key": history.key, "content": b64encode(history.model.edits_as_bytes()).decode()}
     return reply

@@ -11,7 +11,14 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from pkm_explore.analysis.slots import Slots
-from pkm_explore.analysis.token_report import PAGE, TokenReport, ranked_reads, report_token, telling_token
+from pkm_explore.analysis.token_report import (
+    PAGE,
+    TokenReport,
+    ranked_reads,
+    report_token,
+    telling_token,
+    token_with_facts,
+)
 from pkm_explore.analysis.trace import Trace
 from pkm_explore.api import Model
 from pkm_explore.models.tokenizer import Tokens
@@ -107,7 +114,10 @@ class Visit:
             chosen = bisect_right(list(accumulate(map(len, self.reading.tokens.pieces))), character)
         if chosen is None and self.typed is None:
             chosen = self._opening.get("token")
-        return telling_token(remembered(Reading.trace, self.reading, 0)) if chosen is None else chosen
+        if chosen is not None:
+            return chosen
+        trace = remembered(Reading.trace, self.reading, 0)
+        return token_with_facts(trace, self.slots.filled) if self.slots.holds_facts else telling_token(trace)
 
     @property
     def piece(self) -> str:
@@ -126,11 +136,15 @@ class Visit:
     @property
     def orders(self) -> list[str]:
         """The ways to list a token's slots, the default first."""
-        if self.slots.index is None:
+        if self.slots.index is None or self.slots.holds_facts:
             return ["strongest", "effect"]
         if self.model.notice:  # in a graft, a few slots that most tokens read would top every list by weight
             return ["distinctive", "strongest", "effect"]
         return ["strongest", "distinctive", "effect"]
+
+    @property
+    def label_form(self) -> str:
+        return "subject → answers" if self.slots.holds_facts else "fires on → promotes"
 
     @cached_property
     def order(self) -> str:

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from pkm_explore.api import Model
 from pkm_explore.editing.review import TeachingReview
 from pkm_explore.errors import UserError
+from pkm_explore.models.facts import Fact
+
+from .jobs import Job
 
 UNDO_STEPS, STORED_KEPT = 20, 8
 
@@ -18,10 +21,19 @@ class StillInBrowserError(Exception):
         self.key = key
 
 
+class TableReview(NamedTuple):
+    """What came of learning a table of facts."""
+
+    learned: list[Fact]
+    failed: list[Fact]
+    lost: list[Fact]
+    """Earlier wordings that no longer get a stored answer."""
+
+
 class Version(NamedTuple):
     model: Model
-    review: TeachingReview | None = None
-    """If the last edit taught a fact, what came of that."""
+    review: TeachingReview | TableReview | None = None
+    """If the last edit taught a fact or a table, what came of that."""
 
 
 class History:
@@ -48,7 +60,7 @@ class History:
     def can_undo(self) -> bool:
         return len(self.versions) > 1
 
-    def add(self, model: Model, review: TeachingReview | None = None) -> None:
+    def add(self, model: Model, review: TeachingReview | TableReview | None = None) -> None:
         if model is not self.model:
             self.versions.append(Version(model, review))
 
@@ -65,6 +77,8 @@ class Visitor:
     """By the model's name."""
     replies: dict[int, dict[str, object]] = field(default_factory=dict)
     """To the requests that the browser has not yet ticked off, by their number."""
+    jobs: dict[int, Job] = field(default_factory=dict)
+    """By the number of the request that waits for each."""
 
     def receive(self, key: str, content: bytes | None) -> None:
         self.forget(key)

@@ -1,5 +1,7 @@
 """Teach a fact, and see which rows it rewrote and what else changed."""
 
+from dataclasses import replace
+
 from pkm_explore.editing.review import Answers, TeachingReview
 from pkm_explore.editing.teaching import MOST_KEPT
 from pkm_explore.errors import UserError
@@ -7,12 +9,13 @@ from pkm_explore.views.charts import prediction_chart
 from pkm_explore.views.picture import escape, heading, note, side_by_side
 from pkm_explore.views.slots import slot_list
 from pkm_explore.views.token_view import quoted
+from pkm_explore.wording import counted
 
 from .. import address
 from ..examples import FALLBACK
 from ..forms import box, button, form
 from ..mailbox import Action, Reply, Request
-from ..parts import alert, show, table
+from ..parts import show, table
 from ..visit import TURNS, Visit
 
 FIELDS = {
@@ -21,12 +24,18 @@ FIELDS = {
     "keep": "He flew to the Spanish capital,\nHe flew to the German capital,\nHe flew to the Japanese capital,",
     "check": "He flew to the Russian capital,\nThe train left the French capital,",
 }
-MOST_CHARACTERS = 500
+FIELDS_FOR_FACTS = {
+    "prompt": "The capital of France is",
+    "answer": "Lyon",
+    "keep": "",
+    "check": "Which city is the capital of France? It is\nThe currency of France is the\nThe capital of Spain is",
+}
+MOST_CHARACTERS, ROWS_LISTED = 500, 16
 
 
 def draw(visit: Visit) -> None:
     review = visit.history.versions[-1].review
-    defaults = visit.history.last_taught or FIELDS
+    defaults = visit.history.last_taught or (FIELDS_FOR_FACTS if visit.slots.holds_facts else FIELDS)
 
     def field(name: str, label: str, lines: int = 1) -> str:
         return box(name, label, address.short_text(name, defaults[name]), lines, MOST_CHARACTERS)
@@ -36,16 +45,19 @@ def draw(visit: Visit) -> None:
         form(
             side_by_side(field("prompt", "Prompt"), field("answer", "Its new answer")),
             side_by_side(
-                field("keep", "Prompts that must keep their answers, one a line", 3),
+                field("keep", "Prompts that must keep their answers, one a line (optional)", 3),
                 field("check", "Prompts only to check for side effects", 3),
             ),
             button("Teach", "teach", "primary"),
         ),
     )
-    about = "Teaching rewrites the values of a few slots that the prompt reads. No key changes."
-    if visit.name == "tiny":
-        about += " tiny knows few facts to begin with, so distilgpt2 makes the better test."
-    show("taught", note(about) if review is None else _result(review))
+    about = (
+        "Teaching rewrites the values of slots that the prompt reads, and no key changes. It guards the facts that "
+        "were taught before, and tries to spare prompts that look alike. If it cannot succeed, it changes nothing."
+    )
+    if not visit.slots.holds_facts:
+        about += " Many texts share each slot of this memory, so an edit can spill over. See Facts for a cleaner one."
+    show("taught", _result(review) if isinstance(review, TeachingReview) else note(about))
 
 
 def _teach(request: Request) -> Reply:
@@ -65,20 +77,19 @@ def _teach(request: Request) -> Reply:
             return {"message": f"“{prompt}” already goes on “{answer.strip()}”, so nothing was changed."}
         ordinary = request.text("text") or FALLBACK["text"]
         review = taught.review_teaching(before, prompt, answer, keep, check, ordinary, layer)
-    request.history.add(taught, review)
+    # A change cannot be measured against an empty row, so such a row gets no score.
+    rows = [row if before.values([row.slot], layer).any() else row._replace(score=0) for row in review.rows]
+    request.history.add(taught, replace(review, rows=rows))
     request.history.last_taught = typed
     return {}
 
 
 def _result(review: TeachingReview) -> str:
-    if review.learned:
-        verdict = note(f"✓ “{review.prompt}” now goes on “{review.continuation.strip()}”.", "finding")
-    else:
-        verdict = alert(f"It did not learn the whole answer, and now goes on “{review.continuation.strip()}”.")
+    verdict = note(f"✓ “{review.prompt}” now goes on “{review.continuation.strip()}”.", "finding")
     rows = slot_list(
         "Rows rewritten",
-        review.rows,
-        "{:.1f}×".format,
+        review.rows[:ROWS_LISTED],
+        lambda size: f"{size:.1f}×" if size else "new",
         compact=True,
         choose=lambda slot: {"page": "slots", "slot": slot},
     )
@@ -94,9 +105,11 @@ def _result(review: TeachingReview) -> str:
         + (table(["Prompt", "", "Before", "After", ""], effects) if effects else "")
         + note(ordinary, ""),
         heading(
-            f"The {len(review.rows)} rows rewritten", "Their old labels, and the size of each change against the row's."
+            f"The {counted(len(review.rows), 'row')} rewritten",
+            "Their old labels, and the size of each change against the row's. A “new” row was empty before.",
         )
-        + rows.html,
+        + rows.html
+        + (note(f"And {len(review.rows) - ROWS_LISTED} more.") if len(review.rows) > ROWS_LISTED else ""),
     )
 
 

@@ -4,11 +4,13 @@ import re
 
 import streamlit as st
 
+from pkm_explore.analysis.fact_report import first_wordings
 from pkm_explore.analysis.index import SlotIndex
 from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.analysis.snapshots import Snapshots
 from pkm_explore.api import Model
-from pkm_explore.views.grids import usage_grid
+from pkm_explore.models.facts import phrase_of
+from pkm_explore.views.grids import usage_grid, written_grid
 from pkm_explore.views.picture import heading, note, side_by_side
 from pkm_explore.views.usage import head_chart, settling_strip, snapshot_curves
 
@@ -19,11 +21,16 @@ from .slot_finders import NO_INDEX
 
 
 def sentence(visit: Visit) -> str:
+    if visit.slots.holds_facts:
+        return "This memory began empty, and facts were written into it. How much of it do they fill?"
     return "A memory is only as large as the part of it that gets read. How evenly is this one used?"
 
 
 def draw(visit: Visit) -> None:
-    show("usage", note(NO_INDEX, "finding") if visit.slots.index is None else _usage(visit, visit.slots.index))
+    if visit.slots.holds_facts:
+        show("usage", _filling(visit))
+    else:
+        show("usage", note(NO_INDEX, "finding") if visit.slots.index is None else _usage(visit, visit.slots.index))
     if snapshots := remembered(Model.snapshots, visit.original, visit.layer, keep=1):
         show("time-lapse", _time_lapse(snapshots))
     if card := visit.model.card:
@@ -31,6 +38,26 @@ def draw(visit: Visit) -> None:
         show("card", "<br><h3>Model card</h3>", note(about))
         # A card may come from anyone. Without its images the page loads nothing from another host.
         st.markdown(re.sub(r"^# .*\n|!+(?=\[)", "", card).replace("\n#", "\n###"), width=900)
+
+
+def _filling(visit: Visit) -> str:
+    facts, written = first_wordings(visit.model.facts), visit.slots.filled
+    named = {
+        "facts": f"{len(facts):,}",
+        "subjects": f"{len({phrase_of(fact.subject) for fact in facts}):,}",
+        "written slots": f"{len(written):,}",
+        f"of all {visit.config.slots:,}": f"{len(written) / visit.config.slots:.1%}",
+    }
+    about = (
+        "Each subject was dealt one slot for each head, and all its facts share those. The other written slots carry "
+        "an answer of several tokens on from one token to the next. Other words are meant to land on empty slots, "
+        "which add nothing, so here an unused slot is no fault."
+    )
+    return side_by_side(
+        written_grid(written, visit.config.sub_keys).html,
+        figures(named) + note(about, "") + heading("The grid", "One dot a slot; click it to see what the slot holds."),
+        widths="545px minmax(0, 1fr)",
+    )
 
 
 def _usage(visit: Visit, index: SlotIndex) -> str:

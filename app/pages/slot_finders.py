@@ -46,8 +46,9 @@ def _map(visit: Visit, slot: int) -> None:
     region = address.number("region", len(index.regions), None)
     marked = visit.trace.slots[:, :, 0].unique().tolist() if visit.total else []  # each head's strongest
     about = "Slots with similar values lie close together (UMAP). Point to read one, and click to open it. "
+    named_by = "their commonest answers" if visit.slots.holds_facts else "what they promote"
     zoom = (
-        "Regions are named by what they promote; click a name to zoom in."
+        f"Regions are named by {named_by}; click a name to zoom in."
         if region is None
         else link("Zoom out", region=None)
     )
@@ -128,8 +129,9 @@ def _table(visit: Visit, slot: int) -> None:
     }
     keys = {name: values for name, (values, _) in columns.items()} | {"slot": torch.arange(visit.config.slots)}
     sort, falling = address.option("sort", keys), address.option("order", ["down", "up"]) == "down"
-    first = address.number("rows", visit.config.slots, 0)
-    slots = keys[sort].argsort(descending=falling, stable=True)[first : first + TABLE_ROWS].tolist()
+    filled = visit.slots.filled  # of a fact memory, the table leaves out the empty slots
+    first = address.number("rows", len(filled), 0)
+    slots = filled[keys[sort][filled].argsort(descending=falling, stable=True)[first : first + TABLE_ROWS]].tolist()
 
     def header(name: str) -> str:
         if name != sort:
@@ -143,8 +145,8 @@ def _table(visit: Visit, slot: int) -> None:
     turns = [("‹ Previous", -TABLE_ROWS), ("Next ›", TABLE_ROWS)]
     show(
         "table",
-        links(*(turn(label, "rows", first, by, visit.config.slots - 1) for label, by in turns)),
-        table([header("slot"), "fires on → promotes", *map(header, columns)], rows, "ranking"),
+        links(*(turn(label, "rows", first, by, len(filled) - 1) for label, by in turns)),
+        table([header("slot"), visit.label_form, *map(header, columns)], rows, "ranking"),
         note(
             "Usage: its weight against an even share. Peak: its strongest read. Purity: the share from its top token."
         ),

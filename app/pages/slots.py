@@ -2,11 +2,13 @@
 
 import streamlit as st
 
+from pkm_explore.analysis.fact_labels import EMPTY
 from pkm_explore.analysis.labels import token_list
 from pkm_explore.analysis.slots import GridLine, SlotReport
 from pkm_explore.views.charts import percent, token_chart, weight_histogram
 from pkm_explore.views.picture import escape, heading, link, note, side_by_side
-from pkm_explore.views.slots import context_list, slot_list, why_no_contexts
+from pkm_explore.views.slots import context_list, fact_list, slot_list, why_no_contexts
+from pkm_explore.wording import counted
 
 from ..parts import links, show, tab_bar
 from ..visit import Visit
@@ -14,6 +16,8 @@ from .slot_finders import FINDERS, searched_slot
 
 
 def sentence(visit: Visit) -> str:
+    if visit.slots.holds_facts:
+        return "A slot of this memory is either empty or written for some facts. See which, and what reads it."
     return "A slot is a learned vector: see which tokens read it, and what it makes the model say next."
 
 
@@ -27,7 +31,7 @@ def draw(visit: Visit) -> None:
         tab_bar("finders", FINDERS)(visit, slot)
     with right:
         show("slot-detail", _detail(visit, report))
-    show("slot-figures", _charts(report), _relatives(visit, report))
+    show("slot-figures", "" if report.label == EMPTY else _charts(report) + _relatives(visit, report))
 
 
 def _detail(visit: Visit, report: SlotReport) -> str:
@@ -36,13 +40,19 @@ def _detail(visit: Visit, report: SlotReport) -> str:
         link("Light it up in my text", page="", slot=report.slot),
         link("Silence or boost it", page="edit", slots=report.slot),
     )
-    if not report.reads:
+    if report.facts:
+        title += heading("The facts that it was written for", "Each is spread over all the subject's slots.")
+        title += fact_list(report)
+    elif visit.slots.holds_facts and report.label.fires_on.endswith("…"):
+        title += note("It helps to finish an answer of several tokens, once the model has begun it.", "")
+    if not report.reads or report.label == EMPTY:
         return title + note(why_no_contexts(report), "finding") + onward
     assert visit.slots.index is not None
-    usage = (
-        f"Read {report.reads:,} times in {report.indexed_tokens:,} indexed tokens. Its weight is "
-        f"{report.share * visit.config.slots:.2f} × the average slot's. Its label is made by rule."
-    )
+    usage = f"Read {counted(report.reads, 'time')} in {report.indexed_tokens:,} indexed tokens."
+    if not visit.slots.holds_facts:
+        usage += (
+            f" Its weight is {report.share * visit.config.slots:.2f} × the average slot's. Its label is made by rule."
+        )
     if not report.strongest:
         return title + note(usage) + onward + note(why_no_contexts(report), "finding")
     credit = f'<details class="note"><summary>Source of the text</summary>{escape(visit.slots.index.source)}</details>'

@@ -2,17 +2,16 @@
 
 import streamlit as st
 
-from pkm_explore.models.folder import SHIPPED, base_of
 from pkm_explore.views.picture import heading, link, note
 from pkm_explore.views.slots import slot_preview
 from pkm_explore.views.token_view import token_panel
 
+from ..catalog import FACT_MODEL, download_warning
 from ..parts import links, show, switch, tab_bar
 from ..text_box import strip, text_box
 from ..visit import Visit
 from .token_tabs import TABS
 
-DISTILGPT2_MEGABYTES = 356
 ORDERS = {"strongest": "weight", "distinctive": "distinctiveness", "effect": "effect"}
 EXPLAINED = {
     "distinctive": "The bars show weights. Listed by distinctiveness, a slot that most tokens read ranks lower.",
@@ -22,6 +21,8 @@ EXPLAINED = {
 
 def sentence(visit: Visit) -> str:
     reads = visit.config.heads * visit.config.k
+    if visit.slots.holds_facts:
+        return f"Each token reads {reads} of {visit.config.slots:,} slots. Some hold facts, and the rest are empty."
     return f"Each token reads {reads} of {visit.config.slots:,} slots: learned vectors in a memory. Click a token."
 
 
@@ -56,7 +57,6 @@ def draw(visit: Visit) -> None:
 
 
 def _invitation() -> str:
-    base = base_of(SHIPPED["distilgpt2"])
-    cost = f" (a download of {DISTILGPT2_MEGABYTES} MB, once)" if base and not base.folder() else ""
-    onward = link(f"switch to distilgpt2{cost}", model="distilgpt2")
-    return f"<span>A model this small mostly spells. For slots with more meaning, {onward}.</span>"
+    meaning = link("switch to distilgpt2", model="distilgpt2")
+    facts = link(f"ask {FACT_MODEL} for a fact", page="facts", model=FACT_MODEL)
+    return f"<span>A model this small mostly spells. For more meaning, {meaning} or {facts}{download_warning()}.</span>"

@@ -36,6 +36,18 @@ class TokenReport:
     sub_keys: int
     predictions: list[Contrast]
     """For the next token, against the same model with this memory's output replaced by its mean."""
+    written: Tensor | None = None
+    """In a fact memory, the slots that are not empty."""
+
+    @property
+    def share_on_written(self) -> float:
+        """Of the token's weight."""
+        return 1.0 if self.written is None else float(_weight_on(self.written, self.slots, self.weights))
+
+
+def _weight_on(chosen: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
+    """`slots` and `weights` are (..., head, k), and the share is (...)."""
+    return (weights * torch.isin(slots, chosen)).sum(-1).mean(-1)
 
 
 def report_token(slots: Slots, ids: list[int], trace: Trace, token: int, order: str = "strongest") -> TokenReport:
@@ -47,7 +59,8 @@ def report_token(slots: Slots, ids: list[int], trace: Trace, token: int, order: 
         baseline = next_log_probabilities(model, ids[: token + 1])
     sub_keys = model.memories[slots.layer].config.sub_keys
     rows = contrasts(model, predicted, baseline)
-    return TokenReport(trace.tokens[place], found, order, trace.slots[place], trace.weights[place], sub_keys, rows)
+    reads, written = (trace.slots[place], trace.weights[place]), slots.filled if slots.holds_facts else None
+    return TokenReport(trace.tokens[place], found, order, *reads, sub_keys, rows, written)
 
 
 def ranked_reads(slots: Slots, ids: list[int], trace: Trace, token: int, order: str) -> list[tuple[int, float]]:
@@ -82,6 +95,11 @@ def by_effect(model: LanguageModel, layer: int, ids: list[int], slots: list[int]
     promising = rows[estimates.argsort(descending=True)[:MEASURED]].tolist()
     effects = slot_effects(model, layer, ids, int(target), promising)
     return sorted(((row.slot, row.effect) for row in effects), key=lambda pair: -pair[1])
+
+
+def token_with_facts(trace: Trace, written: Tensor) -> int:
+    """In a fact memory, a token to open on: the one that reads written slots most."""
+    return trace.start + int(_weight_on(written, trace.slots, trace.weights).argmax())
 
 
 def telling_token(trace: Trace) -> int:

@@ -1,5 +1,7 @@
 """The n × n grid of slots, and other heatmaps."""
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pkm_explore.analysis.labels import Label, shown
@@ -18,10 +20,24 @@ HEAD_SHAPES = (
 MARGIN = 20
 
 
-def read_grid(slots: Tensor, weights: Tensor, sub_keys: int, chosen: int | None = None, side: float = 196) -> Picture:
-    """Where one token's reads (head, k) lie. A mark's area shows its weight, and its shape and colour the head."""
-    canvas = _empty_grid("Where the slots lie on the grid", sub_keys, side, footer=22)
+def read_grid(
+    slots: Tensor,
+    weights: Tensor,
+    sub_keys: int,
+    chosen: int | None = None,
+    side: float = 196,
+    written: Tensor | None = None,
+) -> Picture:
+    """Where one token's reads (head, k) lie. A mark's area shows its weight, and its shape and colour the head.
+
+    The `written` slots of a fact memory are shaded.
+    """
+    canvas = _empty_grid("Where the slots lie on the grid", sub_keys, side, footer=22 if written is None else 40)
     canvas.rect(MARGIN, MARGIN, side, side, GREY, fill_opacity=0.08)
+    if written is not None:
+        density = F.adaptive_avg_pool2d(_as_grid(written, sub_keys)[None], min(sub_keys, 64))[0]
+        canvas.raster(MARGIN, MARGIN, side, 0.7 * density.sqrt(), GREY)
+        canvas.legend(0, canvas.height - 27, {"written slots; the rest are empty": GREY})
     if chosen is not None:
         _cross(canvas, chosen, sub_keys, side)
     reads = zip(weights.flatten().tolist(), slots.flatten().tolist(), range(slots.numel()), strict=True)
@@ -57,6 +73,18 @@ def usage_grid(
     canvas.rect(MARGIN + side - 92, y - 6, 12, 12, ORANGE, fill_opacity=0.55)
     canvas.caption(MARGIN + side - 75, y, "never read")
     return canvas.picture()
+
+
+def written_grid(written: Tensor, sub_keys: int, side: float = 512) -> Picture:
+    """Which slots of a fact memory hold anything."""
+    canvas = _empty_grid("The written slots", sub_keys, side, footer=26)
+    canvas.raster(MARGIN, MARGIN, side, _as_grid(written, sub_keys), BLUE, data_grid=sub_keys)
+    canvas.legend(MARGIN, canvas.height - 10, {"written; the rest are empty": BLUE})
+    return canvas.picture()
+
+
+def _as_grid(slots: Tensor, sub_keys: int) -> Tensor:
+    return torch.zeros(sub_keys**2).index_fill(0, slots, 1).view(sub_keys, sub_keys)
 
 
 def busiest_slots(trace: Trace, count: int = 24) -> list[int]:

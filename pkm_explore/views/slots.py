@@ -3,11 +3,14 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
+from pkm_explore.analysis.fact_labels import EMPTY
 from pkm_explore.analysis.index import AFTER, NO_PASSAGES, Context
 from pkm_explore.analysis.slots import Found, SlotReport
 from pkm_explore.views.canvas import BLUE, RED, Canvas, clipped, printable, svg_text
 from pkm_explore.views.charts import Bar, bar_chart
 from pkm_explore.views.picture import Picture, choice, escape, link, note
+
+VERBS, FACT_VERBS = ("fires on", "promotes"), ("written for", "holds")
 
 
 def slot_list(
@@ -20,19 +23,21 @@ def slot_list(
     compact: bool = False,
     selected: Collection[int] = (),
     choose: Callable[[int], dict[str, Any]] = lambda slot: {"slot": slot},
+    verbs: tuple[str, str] = VERBS,
 ) -> Picture:
     """Slots with their labels and a bar for each score. `choose(slot)` is what a click on one chooses."""
     most = most or max((abs(row.score) for row in found), default=1) or 1
     rows = []
     for slot, label, score in found:
         is_open = preview is not None and preview.slot == slot
-        lines = [("fires on", label.fires_on), ("promotes", label.promotes)]
+        lines = zip(verbs, label, strict=True)
         words = "".join(f"<span><small>{verb}</small> <bdi>{escape(text)}</bdi></span>" for verb, text in lines if text)
+        is_bare = compact or (verbs == FACT_VERBS and not label.promotes)  # such as "empty"
         kinds = "slot chosen" if is_open or slot in selected else "slot"
         rows.append(
             f'<a class="{kinds}" title="{escape(str(label))}"'
             f"{choice(slot=None) if is_open else choice(**choose(slot))}><b>{slot}</b>"
-            f'<span class="label">{escape(str(label)) if compact else words}</span>'
+            f'<span class="label">{escape(str(label)) if is_bare else words}</span>'
             f'<span class="bar"><i style="width:{min(abs(score) / most, 1):.0%}"></i></span>'
             f"<small>{escape(figure(score))}</small></a>"
         )
@@ -46,11 +51,23 @@ def slot_list(
 def slot_preview(report: SlotReport) -> str:
     contexts = context_list(report.strongest[:3], slot=report.slot)
     body = contexts.flowing if report.strongest else note(why_no_contexts(report))
+    if report.facts:
+        body = fact_list(report)
     opening = link(f"Everything about slot {report.slot} →", "onward", page="slots", slot=report.slot)
     return f'<div class="preview">{body}<p class="links">{opening}{link("Close", slot=None)}</p></div>'
 
 
+def fact_list(report: SlotReport) -> str:
+    """The facts that a slot was written for. The app links each to its Facts page."""
+    return "".join(
+        f"<p>{escape(fact.prompt)}<b>{escape(fact.answer)}</b> {link('ask', 'onward', page='facts', ask=fact.prompt)}</p>"
+        for fact in report.facts
+    )
+
+
 def why_no_contexts(report: SlotReport) -> str:
+    if report.label == EMPTY:
+        return "This slot is empty, so reading it adds nothing. It has no contexts, and is not on the map."
     if not report.indexed_tokens:
         return "This model has no slot index, so nothing is known of what its slots fire on."
     if report.reads:

@@ -6,13 +6,14 @@ from pkm_explore.analysis.slots import SlotReport
 from pkm_explore.analysis.token_report import PAGE, TokenReport
 from pkm_explore.analysis.trace import Trace
 from pkm_explore.views.canvas import BLUE, ORANGE
-from pkm_explore.views.charts import prediction_chart
+from pkm_explore.views.charts import percent, prediction_chart
 from pkm_explore.views.grids import read_grid
-from pkm_explore.views.picture import Picture, heading, link, side_by_side, turn
-from pkm_explore.views.slots import slot_list, slot_preview
+from pkm_explore.views.picture import Picture, heading, link, note, side_by_side, turn
+from pkm_explore.views.slots import FACT_VERBS, VERBS, slot_list, slot_preview
 from pkm_explore.views.tokens import token_strip
 
 LISTED = 5
+NEXT_TO_NOTHING = 0.05  # of a token's weight
 
 
 def quoted(token: str) -> str:
@@ -52,6 +53,17 @@ def page_turner(trace: Trace, token: int, total: int) -> str:
     return f'<p class="links">{"".join(turns)}<span>{count}</span></p>'
 
 
+def _emptiness(report: TokenReport) -> str:
+    name, share = quoted(report.token), report.share_on_written
+    if share == 0:
+        return note(f"{name} reads only empty slots, so the memory adds nothing at this token.", "finding")
+    if share < NEXT_TO_NOTHING:
+        return note(
+            f"{name} reads almost only empty slots: written ones get {percent(share)} of its weight.", "finding"
+        )
+    return ""
+
+
 def token_panel(report: TokenReport, preview: SlotReport | None = None, beside_title: str = "") -> str:
     name, best = quoted(report.token), report.found[:LISTED]
     if report.order == "effect":
@@ -61,14 +73,15 @@ def token_panel(report: TokenReport, preview: SlotReport | None = None, beside_t
         kind = "most distinctive" if report.order == "distinctive" else "strongest"
         title, figure = f"The {len(best)} {kind} slots that {name} reads", "{:.2f}".format
     most = max(*(row.score for row in report.found), 0.3)
-    listed = slot_list(title, best, figure, most=most, preview=preview).html
+    verbs = VERBS if report.written is None else FACT_VERBS
+    listed = _emptiness(report) + slot_list(title, best, figure, most=most, preview=preview, verbs=verbs).html
     if preview is not None and all(row.slot != preview.slot for row in best):
         listed += heading(f"Slot {preview.slot}: {preview.label}") + slot_preview(preview)
     chosen = None if preview is None else preview.slot
     return side_by_side(
         f'<div class="titled">{heading(title)}{beside_title}</div>{listed}',
         heading(f"All {report.slots.numel()} on the grid")
-        + read_grid(report.slots, report.weights, report.sub_keys, chosen).html,
+        + read_grid(report.slots, report.weights, report.sub_keys, chosen, written=report.written).html,
         heading(f"What comes after {name}?") + prediction_chart(report.predictions).html,
         widths="minmax(0, 1fr) 230px minmax(0, 340px)",
     )

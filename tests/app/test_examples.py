@@ -19,7 +19,7 @@ def opened(model, example):
 
 
 def test_tiny(tiny):
-    united, world, larger, _, _, silenced, _ = EXAMPLES["tiny"]
+    united, world, larger, _, _, silenced, *_ = EXAMPLES["tiny"]
     _, report, _ = opened(tiny, united)
     assert report.token == " United" and "States" in report.found[0].label.promotes
     assert {row.token for row in report.predictions[:2]} == {" States", " Kingdom"}
@@ -74,4 +74,4 @@ def test_the_tour_leads_through_every_page(visit):
         expect(page.get_by_text(example.finding)).to_be_visible()
         expect(page.get_by_role("alert")).to_have_count(0)
         pages.add(page.locator(".top .current").first.text_content())
-    assert pages == {"Tokens", "Lookup", "Slots", "Edit", "Model"}
+    assert pages == {"Tokens", "Facts", "Lookup", "Slots", "Edit", "Model"}

@@ -1,0 +1,198 @@
+"""Facts: ask a fact memory a question, see which slots hold the answer, and change it."""
+
+import streamlit as st
+
+from pkm_explore.analysis.fact_report import NOTICEABLE, FactReport, first_wordings, report_fact
+from pkm_explore.api import Model
+from pkm_explore.editing.subjects import with_subjects
+from pkm_explore.errors import UserError
+from pkm_explore.models.facts import Fact, phrase_of, spaced
+from pkm_explore.views.fact_view import answer_cards, giving_strip
+from pkm_explore.views.picture import heading, link, note, turn
+from pkm_explore.views.slots import slot_list
+from pkm_explore.wording import counted
+
+from .. import address
+from ..catalog import FACT_MODEL, download_warning
+from ..edits import edits_panel
+from ..examples import FIRST_QUESTION
+from ..forms import box, button, form, setting
+from ..mailbox import Action, Reply, Request
+from ..parts import links, show
+from ..visit import TURNS, Visit, remembered
+from . import fact_checks, fact_upload
+
+LISTED, MOST_CHARACTERS = 12, 200
+
+
+def sentence(visit: Visit) -> str:
+    if not visit.slots.holds_facts:
+        return "A memory can hold facts, each in a few slots that you can find, silence and rewrite."
+    count = counted(len(remembered(_every_fact, visit.original)), "fact")
+    written = f"We wrote {count}" if visit.name == FACT_MODEL else f"Its maker wrote {count}"
+    return f"{written} into this model's memory. Ask for one, see which slots hold it, then change it."
+
+
+def draw(visit: Visit) -> None:
+    if not visit.slots.holds_facts:
+        show("invitation", _invitation(visit))
+        return
+    facts = remembered(_every_fact, visit.original)
+    opening = FIRST_QUESTION if visit.name == FACT_MODEL or not facts else facts[0].prompt
+    typed = address.short_text("ask", opening)
+    prompt = typed.strip()
+    choosing, asking, changing = st.columns([22, 40, 38], gap="medium")
+    with choosing:
+        _fact_list(visit, prompt)
+    with asking:
+        question = box("ask", "Question", typed, most=MOST_CHARACTERS, hint="The start of a sentence, or a question")
+        show(
+            "ask",
+            heading("1. Ask, in your own words or from the list"),
+            form(question, button("Ask", kind="primary"), kind="inline bare"),
+        )
+        report = None
+        if 0 < len(prompt) <= MOST_CHARACTERS:
+            report = remembered(_report, visit.model, visit.layer, prompt)
+            show("answer", answer_cards(report), _source(report))
+        else:
+            show("answer", note(f"Type a question of at most {MOST_CHARACTERS} characters, or choose one.", "finding"))
+    if report is not None:
+        with changing:
+            show("change", _controls(visit, report))
+            show("checks", fact_checks.before_and_now(visit, report, facts))
+    upload, history = st.columns([62, 38], gap="medium")
+    with upload:
+        fact_upload.draw(visit)
+    with history:
+        edits_panel(visit.history)
+
+
+def _invitation(visit: Visit) -> str:
+    about = (
+        f"The memory of {visit.name} was trained on text, and no slot of it belongs to one fact. {FACT_MODEL} is "
+        "distilgpt2 with an extra memory that began empty. We wrote capitals, currencies, languages, cities and "
+        "chemical elements into it, and gave each subject slots of its own."
+    )
+    return note(about, "") + links(link(f"Open {FACT_MODEL}{download_warning()} →", "button", model=FACT_MODEL))
+
+
+def _every_fact(model: Model) -> list[Fact]:
+    return first_wordings(model.facts)
+
+
+def _matching(model: Model, original: Model, sought: str) -> list[Fact]:
+    """Facts about the very thing that is sought come first, then those about subjects that the visitor has added."""
+    words, given = sought.casefold().split(), {fact.subject for fact in original.facts}
+    places = {fact.prompt: place for place, fact in enumerate(original.facts)}  # teaching moves a fact to the end
+    found = [
+        fact for fact in _every_fact(model) if all(word in (fact.prompt + fact.answer).casefold() for word in words)
+    ]
+    return sorted(
+        found,
+        key=lambda fact: (
+            phrase_of(fact.subject) != phrase_of(sought),
+            fact.subject in given,
+            places.get(fact.prompt, -1),
+        ),
+    )
+
+
+def _fact_list(visit: Visit, prompt: str) -> None:
+    sought = address.short_text("find", "")
+    found = remembered(_matching, visit.model, visit.original, sought)
+    search = box("find", "Search the facts", sought, most=MOST_CHARACTERS, hint="Japan, gold, euro…")
+    show("find", heading("The facts"), form(search, button("Find"), kind="inline bare"))
+    if not found:
+        show("fact-list", note("No fact has those words."))
+        return
+    first = address.number("rows", len(found), 0)
+    page = found[first : first + LISTED]
+    turns = (turn(label, "rows", first, by, len(found) - 1) for label, by in (("‹", -LISTED), ("›", LISTED)))
+    listed = (link(f"{fact.prompt} …", "current" if fact.prompt == prompt else "", ask=fact.prompt) for fact in page)
+    show(
+        "fact-list",
+        links(*turns, f"<small>{first + 1:,} to {first + len(page):,} of {len(found):,}</small>"),
+        f'<nav class="listed">{"".join(listed)}</nav>',
+    )
+
+
+def _subject(model: Model, prompt: str) -> str | None:
+    facts = model.facts
+    stored = next((fact for fact in facts if fact.prompt == prompt), Fact(prompt, ""))
+    return with_subjects([stored], {phrase_of(fact.subject) for fact in facts})[0].subject
+
+
+def _report(model: Model, layer: int, prompt: str) -> FactReport:
+    return report_fact(model.slots(layer), prompt, _subject(model, prompt))
+
+
+def _source(report: FactReport) -> str:
+    parts = [heading("2. See which token fetched it, and from where"), giving_strip(report).html]
+    if report.slots:
+        listed = slot_list(
+            "Slots that hold the answer",
+            report.slots,
+            "{:+.1f}".format,
+            most=max(1, report.slots[0].score),
+            compact=True,
+            choose=lambda slot: {"page": "slots", "slot": slot},
+        )
+        parts.append(listed.html)
+    if report.subject is not None:
+        about = f"All the facts about {report.subject} share these {counted(len(report.slots), 'slot')}."
+        gain = report.attribution.with_memory - report.attribution.silenced
+        if (rest := gain - sum(row.score for row in report.slots)) >= 2 * NOTICEABLE:
+            about += f" Other slots add {rest:.1f} nats, as when a name or an answer has several tokens."
+    elif report.slots:
+        about = "No subject of a stored fact was found in this question, yet it reads these written slots."
+    elif report.attribution.slots:
+        about = "No slot adds much to this answer, so it comes from the pretrained model. You can teach it another."
+    else:
+        about = (
+            "This question reads only empty slots, so the answer is the pretrained model's. You can teach it another."
+        )
+    return "".join([*parts, note(f"{about} Each 0.7 nats doubles the answer's probability.")])
+
+
+def _controls(visit: Visit, report: FactReport) -> str:
+    slots = [row.slot for row in report.slots]
+    can_silence = bool(slots) and bool(visit.model.values(slots, visit.layer).any())
+    label = f"Silence the {counted(len(slots), 'slot')}" if slots else "Silence the slots"
+    hint = "A new answer, such as Sydney" if report.prompt == FIRST_QUESTION else "A new answer"
+    return (
+        heading("3. Silence it, or teach another answer")
+        + form(
+            button(label, "silence_subject", "primary", can_silence, silenced=slots),
+            button("Undo", "undo", enabled=visit.history.can_undo, repeatable=True),
+            kind="inline",
+        )
+        + form(
+            setting("answer", "A new answer", hint),
+            button("Teach", "teach_answer", "primary", ask=report.prompt),
+            kind="inline bare",
+        )
+    )
+
+
+def _silence(request: Request) -> None:
+    model, slots = request.history.model, request.fields["silenced"]
+    if model.values(slots, request.layer).any():
+        request.history.add(model.silence(slots, request.layer))
+
+
+def _teach(request: Request) -> Reply:
+    before, prompt, answer = request.history.model, request.text("ask").strip(), request.text("answer").strip()
+    if not prompt or not answer:
+        raise UserError("Type a question and its new answer first.")
+    if max(len(prompt), len(answer)) > MOST_CHARACTERS:
+        raise UserError(f"A question or an answer may have at most {MOST_CHARACTERS} characters.")
+    with TURNS:
+        taught = before.teach(prompt, spaced(prompt, answer), layer=request.layer, subject=_subject(before, prompt))
+    if taught.edits == before.edits:
+        return {"message": f"“{prompt}” already goes on “{answer}”, so nothing was changed."}
+    request.history.add(taught)
+    return {}
+
+
+ACTIONS: dict[str, Action] = {"silence_subject": _silence, "teach_answer": _teach} | fact_upload.ACTIONS
