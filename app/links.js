@@ -13,6 +13,7 @@ const DEPENDENTS = {
   other: ["other_token"],
   word: ["slot"],
   find: ["rows"],
+  ask: ["answer"],
 };
 
 const roots = new Set(); // every part of the page; each has the `data` that it was last drawn from

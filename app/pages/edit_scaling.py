@@ -27,7 +27,8 @@ def draw(visit: Visit) -> None:
     text_box(visit)
     if not strip(visit):
         return
-    typed = address.short_text("slots", ", ".join(map(str, visit.read[:3] if visit.slot is None else [visit.slot])))
+    first = visit.read[: visit.config.heads if visit.slots.holds_facts else 3]  # a subject has one slot for each head
+    typed = address.short_text("slots", ", ".join(map(str, first if visit.slot is None else [visit.slot])))
     try:
         slots = _slot_numbers(typed, visit.config.slots)
     except UserError as error:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from pkm_explore.analysis.fact_report import FactReport, Said, brief_answers, facts_about, first_wordings
 from pkm_explore.api import Model
-from pkm_explore.editing.wordings import template_of
 from pkm_explore.models.facts import Fact, phrase_of
 from pkm_explore.views.fact_view import spoken
 from pkm_explore.views.picture import escape, link, note
@@ -23,20 +22,21 @@ class Check(NamedTuple):
     subject: str | None
 
 
-def before_and_now(visit: Visit, report: FactReport, every_fact: list[Fact]) -> str:
-    checks = _checks(visit, report, every_fact)
+def before_and_now(visit: Visit, report: FactReport) -> str:
+    checks = remembered(_checks, visit.original, visit.model, visit.layer, report)
     before, now = (remembered(_answers, model, visit.layer, checks) for model in (visit.original, visit.model))
     rows, group = [], None
     for check, old, new in zip(checks, before, now, strict=True):
         if check.group != group:
             titles = "<th>Unedited</th><th>Now</th>" if group is None else "<th></th><th></th>"
-            rows.append(f"<tr><th>{escape(group := check.group)}</th>{titles}</tr>")
+            rows.append(f"<tr><th>{escape(check.group)}</th>{titles}</tr>")
+            group = check.group
         kind = "" if old == new else "changed"
         rows.append(
             f"<tr><td>{link(check.prompt, ask=check.prompt)}</td>"
             f'<td>{escape(spoken(old))}</td><td class="{kind}">{escape(spoken(new))}</td></tr>'
         )
-    about = "Orange marks what your edits changed. Teach practises a fact's stored wordings, and slight variations."
+    about = "Orange marks what you changed. Teach practises your question and the stored wordings, slightly varied."
     return f'<table class="checks">{"".join(rows)}</table>{note(about)}'
 
 
@@ -44,33 +44,25 @@ def _answers(model: Model, layer: int, checks: tuple[Check, ...]) -> list[Said]:
     return brief_answers(model.slots(layer), [(check.prompt, check.subject) for check in checks])
 
 
-def _checks(visit: Visit, report: FactReport, every_fact: list[Fact]) -> tuple[Check, ...]:
-    subject, now = report.subject, facts_about(visit.slots, report.subject)
-    given = facts_about(visit.original.slots(visit.layer), subject)
+def _checks(original: Model, model: Model, layer: int, report: FactReport) -> tuple[Check, ...]:
+    asked, subject = report.prompt, report.subject
+    given, now = (facts_about(each.slots(layer), subject) for each in (original, model))
+    # The fact that is asked for is taken from the unedited model if it is there, so that the rows stay put.
+    answer = next((fact.answer for fact in given if fact.prompt == asked), None)
+    answer = answer or brief_answers(original.slots(layer), [(asked, subject)])[0].text
+    wordings = [fact for fact in given if fact.answer == answer] or [
+        fact for fact in now if fact.answer == report.answer
+    ]
+    prompts = list(dict.fromkeys([asked, *(fact.prompt for fact in wordings), *_new_wordings(wordings)]))
     stored = {fact.prompt for fact in given + now}
-    asked = Check("", report.prompt, subject)
-    wordings = _wordings(visit, report, given, now)
-    new = [prompt for prompt in _new_wordings(wordings) if prompt not in stored]
-    checks = []
-    for prompt in list(dict.fromkeys([asked.prompt, *(fact.prompt for fact in wordings)])):
-        if prompt in stored and len(checks) < STORED_WORDINGS:
-            checks.append(Check("Stored wordings", prompt, subject))
-    for prompt in dict.fromkeys(new if asked.prompt in stored else [asked.prompt, *new]):
-        checks.append(Check("Wordings that were not stored", prompt, subject))
-    own = {asked.prompt, *(fact.prompt for fact in wordings)}
-    siblings = [fact for fact in first_wordings(given or now) if fact.prompt not in own]
-    checks += [Check(f"Also about {subject}", fact.prompt, subject) for fact in siblings[:1]]
-    others = _neighbours(every_fact, wordings[0] if wordings else None, subject)
-    return (*checks, *(Check("Other subjects", fact.prompt, fact.subject) for fact in others))
-
-
-def _wordings(visit: Visit, report: FactReport, given: list[Fact], now: list[Fact]) -> list[Fact]:
-    """Of the fact that the question asks for. They are taken from the unedited model, so that the rows stay put."""
-    asked = (Check("", report.prompt, report.subject),)
-    answer = next((fact.answer for fact in given if fact.prompt == report.prompt), None)
-    if answer is None and given:
-        answer = remembered(_answers, visit.original, visit.layer, asked)[0].text
-    return [fact for fact in given if fact.answer == answer] or [fact for fact in now if fact.answer == report.answer]
+    groups = {
+        "Stored wordings": [prompt for prompt in prompts if prompt in stored][:STORED_WORDINGS],
+        "Wordings that were not stored": [prompt for prompt in prompts if prompt not in stored],
+        f"Also about {subject}": [fact.prompt for fact in given or now if fact.prompt not in prompts][:1],
+    }
+    own = [Check(group, prompt, subject) for group, members in groups.items() for prompt in members]
+    others = _neighbours(first_wordings(original.facts), wordings, subject)
+    return (*own, *(Check("Other subjects", fact.prompt, fact.subject) for fact in others))
 
 
 def _new_wordings(wordings: list[Fact]) -> list[str]:
@@ -80,14 +72,12 @@ def _new_wordings(wordings: list[Fact]) -> list[str]:
     return []
 
 
-def _neighbours(every_fact: list[Fact], fact: Fact | None, subject: str | None) -> list[Fact]:
-    """The same question about the subjects that are spelled most alike, since those are the likeliest to suffer."""
-    others = [other for other in every_fact if phrase_of(other.subject) != phrase_of(subject)]
-    if fact is not None:
-        template = template_of(fact)
-        ending = fact.prompt.rpartition(fact.subject or "")[2]
-        others = [
-            other for other in others if other.prompt.endswith(ending) and template_of(other) == template
-        ] or others
-    names = get_close_matches(subject or "", {other.subject or "" for other in others}, OTHER_SUBJECTS, cutoff=0)
-    return [next(other for other in others if other.subject == name) for name in names]
+def _neighbours(every_fact: list[Fact], wordings: list[Fact], subject: str | None) -> list[Fact]:
+    """If there is one, the same question about the subjects that are spelled most alike."""
+    others = [fact for fact in every_fact if phrase_of(fact.subject) != phrase_of(subject)]
+    if not wordings:
+        return others[:: len(others) // OTHER_SUBJECTS + 1]
+    before, _, after = wordings[0].prompt.rpartition(wordings[0].subject or "")
+    alike = [fact for fact in others if fact.prompt == f"{before}{fact.subject}{after}"]
+    by_subject = {fact.subject or "": fact for fact in alike or others}
+    return [by_subject[name] for name in get_close_matches(subject or "", by_subject, OTHER_SUBJECTS, cutoff=0)]

@@ -6,7 +6,6 @@ from functools import partial
 from pkm_explore.api import Model
 from pkm_explore.editing.fact_tables import FactTable, read_uploaded_facts
 from pkm_explore.errors import UserError
-from pkm_explore.models.facts import Fact
 from pkm_explore.views.picture import escape, heading, link, note
 from pkm_explore.wording import counted
 
@@ -62,7 +61,7 @@ def _learned(
         after = before.learn(facts, layer, progress)
         holds = dict(zip(facts.facts, after.knows(facts.facts), strict=True))
     answered = {fact.prompt for fact in after.facts}
-    learned: list[Fact] = [fact for fact in holds if holds[fact]]
+    learned = [fact for fact in holds if holds[fact]]
     failed = [fact for fact in holds if not holds[fact]]
     return after, TableReview(learned, failed, [fact for fact in before.facts if fact.prompt not in answered])
 
@@ -76,7 +75,8 @@ def _learn(request: Request) -> Reply:
     work = partial(_learned, request.history.model, facts, request.layer)
     model, review = request.slowly(f"Learning {counted(len(facts.facts), 'row')}", work)
     request.history.add(model, review)
-    return {"go": {"ask": review.learned[0].prompt, "find": None}} if review.learned else {}
+    where = " The foot of this page lists what it gets wrong." if review.failed or review.lost else ""
+    return {"go": {"ask": (review.learned or review.failed)[0].prompt, "find": ""}, "message": _summary(review) + where}
 
 
 ACTIONS: dict[str, Action] = {"learn_table": _learn}

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from pkm_explore.analysis.fact_report import NOTICEABLE, FactReport, first_wordings, report_fact
+from pkm_explore.analysis.fact_report import NOTICEABLE, FactReport, brief_answers, first_wordings, report_fact
 from pkm_explore.api import Model
 from pkm_explore.editing.subjects import with_subjects
 from pkm_explore.errors import UserError
@@ -16,13 +16,13 @@ from .. import address
 from ..catalog import FACT_MODEL, download_warning
 from ..edits import edits_panel
 from ..examples import FIRST_QUESTION
-from ..forms import box, button, form, setting
+from ..forms import box, button, form
 from ..mailbox import Action, Reply, Request
 from ..parts import links, show
 from ..visit import TURNS, Visit, remembered
 from . import fact_checks, fact_upload
 
-LISTED, MOST_CHARACTERS = 12, 200
+LISTED, SLOTS_LISTED, MOST_CHARACTERS = 12, 6, 200
 
 
 def sentence(visit: Visit) -> str:
@@ -53,14 +53,14 @@ def draw(visit: Visit) -> None:
         )
         report = None
         if 0 < len(prompt) <= MOST_CHARACTERS:
-            report = remembered(_report, visit.model, visit.layer, prompt)
+            report = remembered(_report, visit.model, visit.original, visit.layer, prompt)
             show("answer", answer_cards(report), _source(report))
         else:
             show("answer", note(f"Type a question of at most {MOST_CHARACTERS} characters, or choose one.", "finding"))
     if report is not None:
         with changing:
             show("change", _controls(visit, report))
-            show("checks", fact_checks.before_and_now(visit, report, facts))
+            show("checks", fact_checks.before_and_now(visit, report))
     upload, history = st.columns([62, 38], gap="medium")
     with upload:
         fact_upload.draw(visit)
@@ -123,8 +123,10 @@ def _subject(model: Model, prompt: str) -> str | None:
     return with_subjects([stored], {phrase_of(fact.subject) for fact in facts})[0].subject
 
 
-def _report(model: Model, layer: int, prompt: str) -> FactReport:
-    return report_fact(model.slots(layer), prompt, _subject(model, prompt))
+def _report(model: Model, original: Model, layer: int, prompt: str) -> FactReport:
+    subject = _subject(model, prompt)
+    unedited = "" if model is original else brief_answers(original.slots(layer), [(prompt, subject)])[0].text
+    return report_fact(model.slots(layer), prompt, subject, expected=unedited)
 
 
 def _source(report: FactReport) -> str:
@@ -132,13 +134,20 @@ def _source(report: FactReport) -> str:
     if report.slots:
         listed = slot_list(
             "Slots that hold the answer",
-            report.slots,
+            report.slots[:SLOTS_LISTED],
             "{:+.1f}".format,
             most=max(1, report.slots[0].score),
             compact=True,
             choose=lambda slot: {"page": "slots", "slot": slot},
         )
-        parts.append(listed.html)
+        parts += [note("The slots, what each was written for, and the nats that it adds:"), listed.html]
+        if len(report.slots) > SLOTS_LISTED:
+            parts.append(note(f"And {len(report.slots) - SLOTS_LISTED} more."))
+    if report.is_silenced:
+        gone = "" if report.subject is None else f" about {report.subject}"
+        return "".join(
+            [*parts, note(f"Silenced: the memory has lost its facts{gone}. Undo brings them back.", "finding")]
+        )
     if report.subject is not None:
         about = f"All the facts about {report.subject} share these {counted(len(report.slots), 'slot')}."
         gain = report.attribution.with_memory - report.attribution.silenced
@@ -152,12 +161,12 @@ def _source(report: FactReport) -> str:
         about = (
             "This question reads only empty slots, so the answer is the pretrained model's. You can teach it another."
         )
-    return "".join([*parts, note(f"{about} Each 0.7 nats doubles the answer's probability.")])
+    return "".join([*parts, note(f"{about} A nat measures a gain: each 0.7 doubles the answer's probability.")])
 
 
 def _controls(visit: Visit, report: FactReport) -> str:
     slots = [row.slot for row in report.slots]
-    can_silence = bool(slots) and bool(visit.model.values(slots, visit.layer).any())
+    can_silence = bool(slots) and not report.is_silenced
     label = f"Silence the {counted(len(slots), 'slot')}" if slots else "Silence the slots"
     hint = "A new answer, such as Sydney" if report.prompt == FIRST_QUESTION else "A new answer"
     return (
@@ -168,7 +177,7 @@ def _controls(visit: Visit, report: FactReport) -> str:
             kind="inline",
         )
         + form(
-            setting("answer", "A new answer", hint),
+            box("answer", "A new answer", address.short_text("answer", ""), most=MOST_CHARACTERS, hint=hint),
             button("Teach", "teach_answer", "primary", ask=report.prompt),
             kind="inline bare",
         )

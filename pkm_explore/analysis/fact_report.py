@@ -12,7 +12,6 @@ from pkm_explore.analysis.attribution import Attribution, attribute
 from pkm_explore.analysis.prediction import generate, without_memory
 from pkm_explore.analysis.slots import Found, Slots
 from pkm_explore.models.facts import Fact, phrase_of
-from pkm_explore.models.language_model import LanguageModel
 
 WRITTEN_TOKENS = 6
 NOTICEABLE = 0.2  # nats
@@ -25,7 +24,7 @@ class Said(NamedTuple):
     """Whether it is an answer that was written for the subject. Otherwise it is just how the model goes on."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FactReport:
     prompt: str
     subject: str | None
@@ -37,6 +36,8 @@ class FactReport:
     attribution: Attribution
     slots: list[Found]
     """The subject's own, or without a subject those that add most. Scored by the nats that they add."""
+    is_silenced: bool
+    """Whether there are such slots, and all their values are zero."""
 
 
 def first_wordings(facts: Sequence[Fact]) -> list[Fact]:
@@ -51,13 +52,19 @@ def facts_about(slots: Slots, subject: str | None) -> list[Fact]:
     return slots.model.knowledge.by_subject.get(phrase_of(subject), []) if subject else []
 
 
-def report_fact(slots: Slots, prompt: str, subject: str | None) -> FactReport:
+def report_fact(slots: Slots, prompt: str, subject: str | None, expected: str = "") -> FactReport:
+    """If the model gives no stored answer, but `expected` is one, that is measured."""
     model, facts = slots.model, facts_about(slots, subject)
-    said = _said(model, prompt, facts)
+    said = _said(slots, prompt, subject)
     with without_memory(replace(model, mean_outputs={slots.layer: torch.zeros(())}), slots.layer):
-        unaided = _said(model, prompt, facts)
+        unaided = _said(slots, prompt, subject)
     first_word = re.match(r"\s*(\w{1,12}|\S)|\s", said.text)
-    answer = said.text if said.is_stored else first_word[0] if first_word else "."
+    if said.is_stored:
+        answer = said.text
+    elif any(fact.answer == expected for fact in facts):
+        answer = expected
+    else:
+        answer = first_word[0] if first_word else "."
     answer = next((fact.answer for fact in facts if fact.prompt == prompt), answer)
     attribution = attribute(model, slots.layer, prompt, answer)
     added = dict(attribution.slots)
@@ -67,21 +74,26 @@ def report_fact(slots: Slots, prompt: str, subject: str | None) -> FactReport:
     else:
         chosen = [slot for slot, nats in attribution.slots[:MOST_SLOTS] if nats >= NOTICEABLE]
     found = slots.labelled(sorted(((slot, added.get(slot, 0.0)) for slot in chosen), key=lambda pair: -pair[1]))
-    return FactReport(prompt, facts[0].subject if facts else None, said, unaided, answer, attribution, found)
+    is_silenced = bool(chosen) and not model.values(slots.layer, torch.tensor(chosen)).any()
+    return FactReport(
+        prompt, facts[0].subject if facts else None, said, unaided, answer, attribution, found, is_silenced
+    )
 
 
-def _said(model: LanguageModel, prompt: str, facts: Sequence[Fact]) -> Said:
-    """Nothing marks the end of an answer, so take the longest stored one with which the continuation begins."""
-    answers = {fact.answer for fact in facts}
-    count = max([WRITTEN_TOKENS, *(len(as_question(model, prompt, answer).answer) + 1 for answer in answers)])
-    text = generate(model, model.tokenizer.encode([prompt])[0], count, temperature=0, seed=0)
-    begun = [answer for answer in answers if re.match(rf"{re.escape(answer)}(?![A-Za-z0-9])", text)]
-    return Said(max(begun, key=len), True) if begun else Said(text, False)
+def _said(slots: Slots, prompt: str, subject: str | None) -> Said:
+    (said,) = brief_answers(slots, [(prompt, subject)])
+    if said.is_stored:
+        return said
+    ids = slots.model.tokenizer.encode([prompt])[0]
+    return Said(generate(slots.model, ids, WRITTEN_TOKENS, temperature=0, seed=0), False)
 
 
 @torch.no_grad()
 def brief_answers(slots: Slots, questions: Sequence[tuple[str, str | None]]) -> list[Said]:
-    """For each (prompt, subject), the stored answer that the model gives, or else its next token. In two passes."""
+    """For each (prompt, subject), the stored answer that the model gives, or else its next token.
+
+    Nothing marks the end of an answer, so this takes the longest stored one whose every token is the first choice.
+    """
     model = slots.model
     prompts = model.tokenizer.encode([prompt for prompt, _ in questions])
     firsts = answer_logits(model, [Question(ids, [0]) for ids in prompts]).logits.argmax(1).tolist()

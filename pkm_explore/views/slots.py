@@ -59,10 +59,8 @@ def slot_preview(report: SlotReport) -> str:
 
 def fact_list(report: SlotReport) -> str:
     """The facts that a slot was written for. The app links each to its Facts page."""
-    return "".join(
-        f"<p>{escape(fact.prompt)}<b>{escape(fact.answer)}</b> {link('ask', 'onward', page='facts', ask=fact.prompt)}</p>"
-        for fact in report.facts
-    )
+    rows = ((fact, link("ask", "onward", page="facts", ask=fact.prompt)) for fact in report.facts)
+    return "".join(f"<p>{escape(fact.prompt)}<b>{escape(fact.answer)}</b> {asking}</p>" for fact, asking in rows)
 
 
 def why_no_contexts(report: SlotReport) -> str:

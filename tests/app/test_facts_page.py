@@ -1,0 +1,77 @@
+"""The Facts page, and what the other pages say of a memory that is mostly empty."""
+
+import pytest
+
+pytestmark = [pytest.mark.browser, pytest.mark.hub]
+
+QUESTION = "The capital of Peru is"
+
+
+def now(page, prompt):
+    """The cell that says what the edited model answers."""
+    return page.locator(".checks tr", has=page.get_by_text(prompt, exact=True)).locator("td").last
+
+
+def test_a_newcomer_asks_silences_and_teaches_without_scrolling(visit, atlas):
+    from playwright.sync_api import expect
+
+    page = visit()
+    page.locator(".top").get_by_text("Facts").click()
+    page.get_by_label("Search the facts").fill("peru capital")
+    page.get_by_role("button", name="Find").click()
+    page.get_by_text(f"{QUESTION} …").click()
+    answer, unaided = (page.locator(".answer b").nth(number) for number in range(2))
+    expect(answer).to_have_text("Lima")
+    expect(unaided).not_to_contain_text("Lima")
+    strongest_of_each_head = atlas.trace("The capital of Peru").slots[-1, :, 0].tolist()
+    assert sorted(map(int, page.locator("a.slot b").all_inner_texts())) == sorted(strongest_of_each_head)
+
+    page.get_by_role("button", name="Silence the 4 slots").click()
+    expect(page.get_by_text("lost its facts about Peru")).to_be_in_viewport()
+    expect(answer).to_have_text(unaided.inner_text())
+    expect(now(page, QUESTION)).to_have_class("changed")
+    for neighbour in page.locator(".checks tr").all()[-3:]:
+        prompt, before, after = neighbour.locator("td").all_inner_texts()
+        assert before == after and "Peru" not in prompt and atlas.knows([(prompt, f" {after}")]) == [True]
+        expect(neighbour).to_be_in_viewport()
+
+    page.get_by_label("A new answer").fill("Madrid")
+    page.get_by_role("button", name="Teach").click()
+    expect(answer).to_have_text("Madrid")
+    expect(now(page, "Peru has its capital in")).to_have_text("Madrid")
+    expect(now(page, "Which city is the capital of Peru? It is")).to_have_text("Madrid")
+
+
+def test_a_table_is_learned_behind_a_bar_and_kept_and_a_long_one_is_refused(visit, atlas):
+    from playwright.sync_api import expect
+
+    def upload(*rows):
+        content = "\r\n".join(["prompt;answer", *rows]).encode("utf-16")
+        page.get_by_label("A table").set_input_files({"name": "own.csv", "mimeType": "text/csv", "buffer": content})
+        page.get_by_role("button", name="Learn these facts").click()
+
+    page = visit("facts", model="atlas", ask="")
+    upload(*(f"Room {number} is on floor;{number}" for number in range(101)))
+    expect(page.get_by_role("alert")).to_contain_text("100")
+    upload("The wizard Gandalf rides;Shadow")
+    expect(page.get_by_text("Learning 1 row")).to_be_in_viewport()
+    expect(page.get_by_role("alert")).to_have_text("The model learned 1 of 1 row.")
+    expect(page.locator(".answer.stored b")).to_have_text("Shadow")
+    page.reload()
+    expect(page.locator(".answer.stored b")).to_have_text("Shadow")
+    expect(page.locator("nav.listed a").first).to_have_text("The wizard Gandalf rides …")
+
+
+def test_the_other_pages_tell_empty_slots_from_written_ones(visit, atlas):
+    from playwright.sync_api import expect
+
+    page = visit(model="atlas", text=QUESTION, token=1)
+    expect(page.get_by_text("“capital” reads only empty slots")).to_be_visible()
+    page.locator("a.slot").first.click()
+    expect(page.get_by_text("This slot is empty").first).to_be_visible()
+    page.locator('.token[data-position="3"]').click()
+    expect(page.get_by_text("reads only empty slots")).to_have_count(0)
+    page.locator(".top").get_by_text("Slots").click()
+    expect(page.get_by_text(f"{QUESTION} Lima ask")).to_be_visible()
+    page.locator(".top nav").first.get_by_text("Model").click()
+    expect(page.locator(".figures")).to_contain_text(f"{len(atlas.slots().filled):,}written slots")
