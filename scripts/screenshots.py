@@ -2,9 +2,11 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Browser, Page, sync_playwright
 
 import pkm_explore as pkm
 
@@ -12,6 +14,7 @@ IMAGES = Path(__file__).parents[1] / "docs" / "images"
 # name: (link, height, a button to press first)
 SHOTS = {
     "tokens": ("?model=distilgpt2", 720, None),
+    "facts": ("facts?model=atlas", 720, None),
     "lookup": ("lookup?step=5", 640, None),
     "slots": ("slots?model=distilgpt2", 1240, None),
     "edit": ("edit?model=distilgpt2&tab=teach", 940, "Teach"),
@@ -19,10 +22,22 @@ SHOTS = {
 }
 
 
-def main() -> None:
-    address = pkm.serve(browser=False, wait=False)
+@contextmanager
+def served_app() -> Iterator[tuple[Browser, str]]:
+    """A browser, and the address of the app."""
+    address, path = pkm.serve(browser=False, wait=False), os.environ.get("CHROMIUM") or shutil.which("chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
+        yield playwright.chromium.launch(executable_path=path), address
+
+
+def settle(page: Page) -> None:
+    page.wait_for_selector("[data-test-script-state=notRunning]")
+    page.mouse.move(0, 0)
+    page.wait_for_timeout(1000)
+
+
+def main() -> None:
+    with served_app() as (browser, address):
         for name, (link, height, button) in SHOTS.items():
             page = browser.new_page(viewport={"width": 1280, "height": height})
             page.set_default_timeout(120_000)
@@ -30,10 +45,9 @@ def main() -> None:
             if button:
                 page.get_by_role("button", name=button).click()
             page.wait_for_selector("figure")
-            page.wait_for_selector("[data-test-script-state=notRunning]")
-            page.mouse.move(0, 0)
-            page.wait_for_timeout(1000)
+            settle(page)
             page.screenshot(path=IMAGES / f"app-{name}.png")
+            page.close()
 
 
 if __name__ == "__main__":
