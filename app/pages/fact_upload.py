@@ -75,8 +75,12 @@ def _learn(request: Request) -> Reply:
     work = partial(_learned, request.history.model, facts, request.layer)
     model, review = request.slowly(f"Learning {counted(len(facts.facts), 'row')}", work)
     request.history.add(model, review)
-    where = " The foot of this page lists what it gets wrong." if review.failed or review.lost else ""
-    return {"go": {"ask": (review.learned or review.failed)[0].prompt, "find": ""}, "message": _summary(review) + where}
+    message = _summary(review)
+    if review.lost:
+        message += f" {counted(len(review.lost), 'earlier wording')} stopped working."
+    if review.failed or review.lost:
+        message += " See the list at the foot of this page."
+    return {"go": {"ask": (review.learned or review.failed)[0].prompt, "find": ""}, "message": message}
 
 
 ACTIONS: dict[str, Action] = {"learn_table": _learn}

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from pkm_explore.analysis.fact_report import NOTICEABLE, FactReport, brief_answers, first_wordings, report_fact
+from pkm_explore.analysis.fact_report import NOTICEABLE, FactReport, Said, brief_answers, first_wordings, report_fact
 from pkm_explore.api import Model
 from pkm_explore.editing.subjects import with_subjects
 from pkm_explore.errors import UserError
@@ -40,7 +40,7 @@ def draw(visit: Visit) -> None:
     facts = remembered(_every_fact, visit.original)
     opening = FIRST_QUESTION if visit.name == FACT_MODEL or not facts else facts[0].prompt
     typed = address.short_text("ask", opening)
-    prompt = typed.strip()
+    prompt = _as_prompt(visit.model, typed)
     choosing, asking, changing = st.columns([22, 40, 38], gap="medium")
     with choosing:
         _fact_list(visit, prompt)
@@ -52,9 +52,9 @@ def draw(visit: Visit) -> None:
             form(question, button("Ask", kind="primary"), kind="inline bare"),
         )
         report = None
-        if 0 < len(prompt) <= MOST_CHARACTERS:
+        if prompt and len(typed) <= MOST_CHARACTERS:
             report = remembered(_report, visit.model, visit.original, visit.layer, prompt)
-            show("answer", answer_cards(report), _source(report))
+            show("answer", answer_cards(report), _miss(report), _source(report))
         else:
             show("answer", note(f"Type a question of at most {MOST_CHARACTERS} characters, or choose one.", "finding"))
     if report is not None:
@@ -117,6 +117,14 @@ def _fact_list(visit: Visit, prompt: str) -> None:
     )
 
 
+def _as_prompt(model: Model, typed: str) -> str:
+    """A pretrained model only continues a text, and after a bare question it starts a new line."""
+    typed = typed.strip()
+    if typed.endswith("?") and not any(fact.prompt == typed for fact in model.facts):
+        return f"Question: {typed.removeprefix('Question: ')} Answer:"
+    return typed
+
+
 def _subject(model: Model, prompt: str) -> str | None:
     facts = model.facts
     stored = next((fact for fact in facts if fact.prompt == prompt), Fact(prompt, ""))
@@ -127,6 +135,14 @@ def _report(model: Model, original: Model, layer: int, prompt: str) -> FactRepor
     subject = _subject(model, prompt)
     unedited = "" if model is original else brief_answers(original.slots(layer), [(prompt, subject)])[0].text
     return report_fact(model.slots(layer), prompt, subject, expected=unedited)
+
+
+def _miss(report: FactReport) -> str:
+    if report.subject is None or report.is_silenced or report.said == Said(report.answer, is_stored=True):
+        return ""
+    if report.said.is_stored:
+        return note(f"The model gets this wrong: the answer that was written is {report.answer.strip()}.")
+    return note(f"This draws none of the answers written about {report.subject}. The model is small: try other words.")
 
 
 def _source(report: FactReport) -> str:
@@ -191,10 +207,11 @@ def _silence(request: Request) -> None:
 
 
 def _teach(request: Request) -> Reply:
-    before, prompt, answer = request.history.model, request.text("ask").strip(), request.text("answer").strip()
+    before, typed, answer = request.history.model, request.text("ask"), request.text("answer").strip()
+    prompt = _as_prompt(before, typed)
     if not prompt or not answer:
         raise UserError("Type a question and its new answer first.")
-    if max(len(prompt), len(answer)) > MOST_CHARACTERS:
+    if max(len(typed), len(answer)) > MOST_CHARACTERS:
         raise UserError(f"A question or an answer may have at most {MOST_CHARACTERS} characters.")
     with TURNS:
         taught = before.teach(prompt, spaced(prompt, answer), layer=request.layer, subject=_subject(before, prompt))

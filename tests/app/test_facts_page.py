@@ -40,6 +40,9 @@ def test_a_newcomer_asks_silences_and_teaches_without_scrolling(visit, atlas):
     expect(answer).to_have_text("Madrid")
     expect(now(page, "Peru has its capital in")).to_have_text("Madrid")
     expect(now(page, "Which city is the capital of Peru? It is")).to_have_text("Madrid")
+    page.get_by_label("Question", exact=True).fill("What is the capital of Japan?")
+    page.keyboard.press("Enter")
+    expect(answer).to_have_text("Tokyo")
 
 
 def test_a_table_is_learned_behind_a_bar_and_kept_and_a_long_one_is_refused(visit, atlas):
