@@ -101,7 +101,8 @@ def _matching(model: Model, original: Model, sought: str) -> list[Fact]:
 def _fact_list(visit: Visit, prompt: str) -> None:
     sought = address.short_text("find", "")
     found = remembered(_matching, visit.model, visit.original, sought)
-    search = box("find", "Search the facts", sought, most=MOST_CHARACTERS, hint="Japan, gold, euro…")
+    hint = "Japan, gold, euro…" if visit.name == FACT_MODEL else "A word or two"
+    search = box("find", "Search the facts", sought, most=MOST_CHARACTERS, hint=hint)
     show("find", heading("The facts"), form(search, button("Find"), kind="inline bare"))
     if not found:
         show("fact-list", note("No fact has those words."))

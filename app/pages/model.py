@@ -53,6 +53,8 @@ def _filling(visit: Visit) -> str:
         "an answer of several tokens on from one token to the next. Other words are meant to land on empty slots, "
         "which add nothing, so here an unused slot is no fault."
     )
+    if visit.model.edits:
+        about += " Facts that were taught later take whichever slots their words read, anywhere on the grid."
     return side_by_side(
         written_grid(written, visit.config.sub_keys).html,
         figures(named) + note(about, "") + heading("The grid", "One dot a slot; click it to see what the slot holds."),
