@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from pkm_explore.analysis.answers import checked_question
 from pkm_explore.editing.subjects import with_subjects
@@ -92,8 +93,8 @@ def _checked(placed: list[tuple[str, Fact]]) -> FactTable:
 
 
 def _tidied(fact: Fact) -> Fact:
-    # Spreadsheets leave non-breaking spaces behind, which look like spaces but are other tokens.
-    prompt, answer, subject = ((part or "").replace("\xa0", " ") for part in fact)
+    # Non-breaking spaces, and accents stored apart from their letters, look like typed text but are other tokens.
+    prompt, answer, subject = (normalize("NFC", part or "").replace("\xa0", " ") for part in fact)
     for name, text in zip(COLUMNS, (prompt, answer), strict=True):
         if not text.strip():
             raise UserError(f"The {name} is empty")

@@ -1,4 +1,4 @@
-"""The shipped fact memory. `python -m experiments atlas` measures it in full; these are samples."""
+"""The shipped fact memory. `python -m experiments atlas_facts` measures it in full; these are samples."""
 
 from random import Random
 
@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pkm_explore as pkm
-from experiments.atlas import facts_of
+from experiments.atlas_facts import facts_of
 from pkm_explore.models.folder import SHIPPED
 from scripts.atlas_table import TAUGHT, UNSEEN, entries
 

@@ -17,7 +17,7 @@ CLEAN = [Fact("The capital of Zürich is", " Bern", "Zürich"), Fact("Ana Pell w
         (
             "a.csv",
             "My facts;;\r\n\r\nSubject;Prompt;Answer\r\nzürich;The capital of Zürich is ; Bern\r\n;;\r\n"
-            ";Ana Pell was born in;São\xa0Paulo \r\n;Ana Pell was born in;São Paulo\r\n",
+            ";Ana Pell was born in;São\xa0Paulo \r\n;Ana Pell was born in;Sa\u0303o Paulo\r\n",
         ),
         (
             "a.tsv",
