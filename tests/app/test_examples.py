@@ -1,5 +1,6 @@
 """What the examples claim is true of the shipped models."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -63,6 +64,32 @@ def test_distilgpt2(distilgpt2):
     assert distilgpt2.boost([slot.slot], 30).predict(prompt)[0][0] == " ib"
     weights = distilgpt2.slots().index.slot_weights
     assert Usage.of(weights).usage > 0.97 and weights.max() > 50 * weights.mean()
+
+
+@pytest.mark.hub
+def test_atlas(atlas):
+    australia, capital, *_ = EXAMPLES["atlas"]
+    _, report, _ = opened(atlas, australia)
+    own = report.slots[:, 0].tolist()
+    assert report.token == " Australia" and len(set(own)) == 4 and report.weights[:, 0].min() > 0.9
+    assert {label.fires_on for label in atlas.slots().labels(own)} == {"Australia"}
+    _, report, _ = opened(atlas, capital)
+    assert report.token == " capital" and report.share_on_written == 0
+    assert not atlas.values(report.slots.flatten().tolist()).any()
+
+    facts = [
+        (CONTENTS["FIRST_QUESTION"], " Canberra"),
+        ("Australia is on the continent of", " Oceania"),
+        ("The capital of Austria is", " Vienna"),
+    ]
+    assert all(atlas.knows(facts)) and atlas.silence(own).knows(facts) == [False, False, True]
+    written, side = atlas.slots().filled, atlas.config().sub_keys
+    assert len(written) < 0.05 * side**2 and max((written // side).max(), (written % side).max()) < side / 2
+
+    for pattern, wordings in CONTENTS["NEW_WORDINGS"].items():
+        assert any(re.fullmatch(pattern, fact.prompt) for fact in atlas.facts)
+        unseen = re.compile("|".join(re.escape(wording).replace(r"\{\}", ".+") for wording in wordings))
+        assert not any(unseen.fullmatch(fact.prompt) for fact in atlas.facts)
 
 
 @pytest.mark.browser

@@ -1,4 +1,4 @@
-"""The Facts page."""
+"""The Facts page, and what the other pages say of a memory that is mostly empty."""
 
 import pytest
 
@@ -43,3 +43,38 @@ def test_a_newcomer_asks_silences_and_teaches_without_scrolling(visit, atlas):
     page.get_by_label("Question", exact=True).fill("What is the capital of Japan?")
     page.keyboard.press("Enter")
     expect(answer).to_have_text("Tokyo")
+
+
+def test_a_table_is_learned_behind_a_bar_and_kept_and_a_long_one_is_refused(visit, atlas):
+    from playwright.sync_api import expect
+
+    def upload(*rows):
+        content = "\r\n".join(["prompt;answer", *rows]).encode("utf-16")
+        page.get_by_label("A table").set_input_files({"name": "own.csv", "mimeType": "text/csv", "buffer": content})
+        page.get_by_role("button", name="Learn these facts").click()
+
+    page = visit("facts", model="atlas", ask="")
+    upload(*(f"Room {number} is on floor;{number}" for number in range(101)))
+    expect(page.get_by_role("alert")).to_contain_text("100")
+    upload("The wizard Gandalf rides;Shadow")
+    expect(page.get_by_text("Learning 1 row")).to_be_in_viewport()
+    expect(page.get_by_role("alert")).to_have_text("The model learned 1 of 1 row.")
+    expect(page.locator(".answer.stored b")).to_have_text("Shadow")
+    page.reload()
+    expect(page.locator(".answer.stored b")).to_have_text("Shadow")
+    expect(page.locator("nav.listed a").first).to_have_text("The wizard Gandalf rides …")
+
+
+def test_the_other_pages_tell_empty_slots_from_written_ones(visit, atlas):
+    from playwright.sync_api import expect
+
+    page = visit(model="atlas", text=QUESTION, token=1)
+    expect(page.get_by_text("“capital” reads only empty slots")).to_be_visible()
+    page.locator("a.slot").first.click()
+    expect(page.get_by_text("This slot is empty").first).to_be_visible()
+    page.locator('.token[data-position="3"]').click()
+    expect(page.get_by_text("reads only empty slots")).to_have_count(0)
+    page.locator(".top").get_by_text("Slots").click()
+    expect(page.get_by_text(f"{QUESTION} Lima ask")).to_be_visible()
+    page.locator(".top nav").first.get_by_text("Model").click()
+    expect(page.locator(".figures")).to_contain_text(f"{len(atlas.slots().filled):,}written slots")
