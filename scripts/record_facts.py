@@ -56,16 +56,16 @@ def main() -> None:
     with served_app() as (browser, address):
         page = browser.new_page(viewport={"width": WIDTH, "height": HEIGHT})
         page.set_default_timeout(120_000)
-        page.goto(f"{address}/facts?model=atlas")
+        page.goto(f"{address}/facts?model=atlas&ask=The+capital+of+Japan+is")
         film, answer = Film(page), page.locator(".answer.stored")
         page.wait_for_selector(".checks")
         settle(page)
         film.hold(2.5)
-        film.type_in("Question", "The capital of Peru is")
-        film.press("Ask", answer.get_by_text("Lima", exact=True), 3)
+        film.type_in("Question", "The capital of Australia is")
+        film.press("Ask", answer.get_by_text("Canberra", exact=True), 3)
         film.press("Silence", page.get_by_text("Silenced:"), 4)
-        film.type_in("A new answer", "Madrid")
-        film.press("Teach", answer.get_by_text("Madrid", exact=True), 5)
+        film.type_in("A new answer", "Sydney")
+        film.press("Teach", answer.get_by_text("Sydney", exact=True), 5)
         film.save()
 
 
