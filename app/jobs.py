@@ -9,7 +9,7 @@ Work = Callable[[Callable[[float], None]], Any]
 """It is given a function to tell the share that is done."""
 
 
-class Job:
+class BackgroundJob:
     def __init__(self, title: str, work: Work) -> None:
         self.title, self.share = title, 0.0
         self.outcome: Future[Any] = Future()
@@ -28,5 +28,5 @@ class Job:
 class StillWorkingError(Exception):
     """A request cannot be answered until its job is done."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: BackgroundJob) -> None:
         self.job = job

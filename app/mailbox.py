@@ -15,7 +15,7 @@ import streamlit as st
 from pkm_explore.errors import UserError
 
 from .catalog import CATALOG
-from .jobs import Job, StillWorkingError, Work
+from .jobs import BackgroundJob, StillWorkingError, Work
 from .visitor import History, StillInBrowserError, Visitor
 
 UPLOAD_MEGABYTES = 25
@@ -29,13 +29,13 @@ class Request:
     """The button's own fields, the address and the form's boxes, all as they were at the click."""
     history: History
     """Of the model that the button was drawn for."""
-    jobs: dict[int, Job]
+    jobs: dict[int, BackgroundJob]
 
     def slowly(self, title: str, work: Work) -> Any:
         """The result of `work`. Until there is one, the action ends here and is run again later, behind a bar."""
         number = self.fields["number"]
         if number not in self.jobs:
-            self.jobs[number] = Job(title, work)
+            self.jobs[number] = BackgroundJob(title, work)
         if not self.jobs[number].outcome.done():
             raise StillWorkingError(self.jobs[number])
         return self.jobs.pop(number).outcome.result()

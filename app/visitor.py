@@ -9,7 +9,7 @@ from pkm_explore.editing.review import TeachingReview
 from pkm_explore.errors import UserError
 from pkm_explore.models.facts import Fact
 
-from .jobs import Job
+from .jobs import BackgroundJob
 
 UNDO_STEPS, STORED_KEPT = 20, 8
 
@@ -77,7 +77,7 @@ class Visitor:
     """By the model's name."""
     replies: dict[int, dict[str, object]] = field(default_factory=dict)
     """To the requests that the browser has not yet ticked off, by their number."""
-    jobs: dict[int, Job] = field(default_factory=dict)
+    jobs: dict[int, BackgroundJob] = field(default_factory=dict)
     """By the number of the request that waits for each."""
 
     def receive(self, key: str, content: bytes | None) -> None:

@@ -27,7 +27,7 @@ from pkm_explore.editing.review import TeachingReview, review_teaching
 from pkm_explore.errors import UserError
 from pkm_explore.memory import LookupSteps, MemoryConfig, ProductKeyMemory
 from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes
-from pkm_explore.models.facts import Fact
+from pkm_explore.models.facts import Fact, spaced
 from pkm_explore.models.files import write_atomically
 from pkm_explore.models.folder import CARD
 from pkm_explore.models.graft import Graft
@@ -248,11 +248,14 @@ class Model:
         return attribute(self.core, self.core.layer(layer), prompt, answer)
 
     def knows(self, facts: Iterable[Fact]) -> list[bool]:
-        """For each fact, whether every token of its answer is the first choice."""
-        asked = [Fact(*fact) for fact in facts]
-        for fact in asked:
+        """For each fact, whether every token of its answer is the first choice. A leading space may be left out."""
+        typed = [Fact(*fact) for fact in facts]
+        for fact in typed:
             checked_question(self.core, fact.prompt, fact.answer)
-        return holding(self.core, asked)
+        with_space = [fact._replace(answer=spaced(fact.prompt, fact.answer)) for fact in typed]
+        asked = list(dict.fromkeys(typed + with_space))
+        holds = dict(zip(asked, holding(self.core, asked), strict=True))
+        return [holds[one] or holds[other] for one, other in zip(typed, with_space, strict=True)]
 
     def teach(
         self, prompt: str, answer: str, keep: Sequence[str] = (), layer: int | None = None, subject: str | None = None

@@ -85,7 +85,8 @@ class Plan:
             rows = rows_in_fact_memory(model, self.layer, self.index, wordings, others, self.chance)
             self._allow(rows)
             phrases.update(phrase for slot in rows for phrase in model.knowledge.readers.get(slot, ()))
-            topic.drills.append(Drill(wordings, MARGIN, tries=5 if alone else 2, streak_wanted=8, insisted=given[:1]))
+            insisted = list(dict.fromkeys(given[:1] + old[:1]))  # a stored fact's first wording is its plainest
+            topic.drills.append(Drill(wordings, MARGIN, tries=5 if alone else 2, streak_wanted=8, insisted=insisted))
         for wordings in facts_reading(model.knowledge, sorted(phrases)):
             if wordings[0].prompt not in self.outdated:
                 self.guarded[wordings[0]] = topic

@@ -10,7 +10,7 @@ from pkm_explore.models.facts import Fact, phrase_of
 COMMON = 2e-4  # a word with this share of prose is a plain word, even where it opens a sentence with a capital
 LONGEST = 8  # words
 _WORD = re.compile(r"\w+(?:(?:[-.&]|['’](?!s\b))\w+)*")
-_JOINING = {"of", "the", "and", "de", "da", "del", "la", "le", "van", "von", "der", "es", "al", "upon"}
+_JOINING = {"of", "the", "and", "de", "da", "del", "la", "le", "van", "von", "der", "es", "al", "upon", "at"}
 _LEADING = {"the", "a", "an", "of", "in", "for", "my", "our"}
 _LABELS = {"Question", "Answer", "Q", "A", "I"}
 
@@ -57,7 +57,19 @@ def _subject(prompt: str, spread: dict[str, int], known: Collection[str]) -> str
         return *kind, last - first, rarity, -first
 
     first, last = max(names + known_spans + plain, key=merit)
+    # The subject's last token is where its facts are kept, so "marsh plinket" must not stop at "marsh".
+    while (
+        (first, last) not in known_spans and last + 2 < len(words) and _goes_on(prompt, words[last + 1], spread, least)
+    ):
+        last += 1
     return prompt[words[first].start() : words[last].end()]
+
+
+def _goes_on(prompt: str, word: re.Match[str], spread: dict[str, int], least: int) -> bool:
+    """Whether a word looks like one more noun of the subject, and not like a verb or a part of the wording."""
+    is_rare = prose.frequency(word[0]) < COMMON / 4 and spread[word[0].casefold()] <= least
+    follows_directly = prompt[word.start() - 2].isalnum() and not prompt[: word.start()].endswith(("'s ", "’s "))
+    return is_rare and follows_directly and not word[0].endswith(("ed", "s", "ing", "ly"))
 
 
 def _names(prompt: str, words: list[re.Match[str]]) -> list[tuple[int, int]]:

@@ -38,6 +38,10 @@ def test_a_new_answer_replaces_the_old_one(small, says):
     assert says(model, "The old fox eats", " grass") and [fact.answer for fact in model.facts] == [" grass"]
 
 
+def test_knows_takes_an_answer_with_its_space_or_without(small):
+    assert small.knows([("The old fox eats", answer) for answer in (" hens", "hens", "fish")]) == [True, True, False]
+
+
 def test_teaching_what_is_already_so_adds_no_edit(small):
     noted = small.teach("The old fox eats", " hens")
     assert noted.edits == () and not noted.core.edits.rows and len(noted.facts) == 1
