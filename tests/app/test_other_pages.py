@@ -24,6 +24,7 @@ PAGES = {
 def go(page, name):
     page.locator(".top nav").first.get_by_text(name).click()
     expect(page.get_by_text(PAGES[name]).first).to_be_visible()
+    page.wait_for_selector("[data-test-script-state=notRunning]")  # only then does Streamlit clear the old page away
 
 
 def test_text_and_token_carry_over_and_back_retraces_the_pages(visit):
