@@ -4,9 +4,9 @@ import re
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from pkm_explore.analysis.fact_report import FactReport, Said, brief_answers, facts_about, first_wordings
+from pkm_explore.analysis.fact_report import FactReport, Said, brief_answers, facts_about
 from pkm_explore.api import Model
-from pkm_explore.models.facts import Fact, phrase_of
+from pkm_explore.models.facts import Fact, first_wordings, phrase_of
 from pkm_explore.views.fact_view import spoken
 from pkm_explore.views.picture import escape, link, note
 

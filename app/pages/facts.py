@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from pkm_explore.analysis.fact_report import NOTICEABLE, FactReport, Said, brief_answers, first_wordings, report_fact
+from pkm_explore.analysis.fact_report import NOTICEABLE, FactReport, Said, brief_answers, report_fact
 from pkm_explore.api import Model
 from pkm_explore.editing.subjects import with_subjects
 from pkm_explore.errors import UserError
-from pkm_explore.models.facts import Fact, phrase_of, spaced
+from pkm_explore.models.facts import Fact, first_wordings, phrase_of, spaced
 from pkm_explore.views.fact_view import answer_cards, giving_strip
 from pkm_explore.views.picture import heading, link, note, turn
 from pkm_explore.views.slots import slot_list

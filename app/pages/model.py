@@ -4,12 +4,11 @@ import re
 
 import streamlit as st
 
-from pkm_explore.analysis.fact_report import first_wordings
 from pkm_explore.analysis.index import SlotIndex
 from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.analysis.snapshots import Snapshots
 from pkm_explore.api import Model
-from pkm_explore.models.facts import phrase_of
+from pkm_explore.models.facts import first_wordings, phrase_of
 from pkm_explore.views.grids import usage_grid, written_grid
 from pkm_explore.views.picture import heading, note, side_by_side
 from pkm_explore.views.usage import head_chart, settling_strip, snapshot_curves

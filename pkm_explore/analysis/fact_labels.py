@@ -6,7 +6,7 @@ Its rows lie so early in the model that reading one through the unembedding give
 from collections import Counter
 
 from pkm_explore.analysis.labels import Label
-from pkm_explore.models.facts import Fact, Knowledge
+from pkm_explore.models.facts import Fact, Knowledge, first_wordings
 
 EMPTY = Label("empty", "")
 SHOWN = 4
@@ -15,10 +15,7 @@ SHOWN = 4
 def facts_in(knowledge: Knowledge, slot: int) -> list[Fact]:
     """The first wording of each fact whose subject the slot was written for."""
     facts = (fact for phrase in knowledge.readers.get(slot, ()) for fact in knowledge.by_subject.get(phrase, []))
-    firsts: dict[tuple[str, str], Fact] = {}
-    for fact in facts:
-        firsts.setdefault(((fact.subject or "").casefold(), fact.answer), fact)
-    return list(firsts.values())
+    return first_wordings(facts)
 
 
 def label_of(knowledge: Knowledge, slot: int) -> Label:

@@ -40,14 +40,6 @@ class FactReport:
     """Whether there are such slots, and all their values are zero."""
 
 
-def first_wordings(facts: Sequence[Fact]) -> list[Fact]:
-    """Each fact once, in the first of its wordings."""
-    firsts: dict[tuple[str, str], Fact] = {}
-    for fact in facts:
-        firsts.setdefault((phrase_of(fact.subject), fact.answer), fact)
-    return list(firsts.values())
-
-
 def facts_about(slots: Slots, subject: str | None) -> list[Fact]:
     return slots.model.knowledge.by_subject.get(phrase_of(subject), []) if subject else []
 

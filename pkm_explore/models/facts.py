@@ -3,6 +3,7 @@
 import re
 from bisect import bisect
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
@@ -24,6 +25,14 @@ class Fact(NamedTuple):
 def phrase_of(text: str | None) -> str:
     """The form in which subjects are compared, so that "Gold" and " gold" are the same."""
     return (text or "").strip().casefold()
+
+
+def first_wordings(facts: Iterable[Fact]) -> list[Fact]:
+    """Each fact once, in the first of its wordings."""
+    firsts: dict[tuple[str, str], Fact] = {}
+    for fact in facts:
+        firsts.setdefault((phrase_of(fact.subject), fact.answer), fact)
+    return list(firsts.values())
 
 
 def spaced(prompt: str, answer: str) -> str:

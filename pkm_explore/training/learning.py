@@ -12,7 +12,7 @@ from pkm_explore.analysis.evaluation import evaluate
 from pkm_explore.editing import prose
 from pkm_explore.editing.fact_tables import FactTable
 from pkm_explore.editing.filling import FactRecipe, Filling, empty_fact_model
-from pkm_explore.models.facts import Fact, phrase_of
+from pkm_explore.models.facts import Fact, first_wordings, phrase_of
 from pkm_explore.models.files import digest_of, pack, write_atomically
 from pkm_explore.models.folder import CARD, SHIPPED, WEIGHTS, base_of, save_model, stored_tensors
 from pkm_explore.models.language_model import LanguageModel, pick_device
@@ -67,12 +67,12 @@ def learn(base_name: str, layer: int | None, recipe: FactRecipe, run: LearningRu
             on_prose = evaluate(model, valid or _passages(MEASURED_PASSAGES, recipe), bar.update)
         learned = set(model.knowledge.facts)
         failed = [fact for fact in facts if fact not in learned]
-        figures = FactFigures(len(facts), len(_distinct(facts)), failed, known_before, on_prose, valid is None)
+        figures = FactFigures(len(facts), len(first_wordings(facts)), failed, known_before, on_prose, valid is None)
         write_atomically(output.draft / CARD, fact_card(output.path.resolve().name, model, run.command, figures))
         if failed:
             write_atomically(output.draft / FAILURES, failures_as_csv(failed))
         if run.index:
-            sentences = [fact.prompt + fact.answer for fact in _distinct(facts)]
+            sentences = [fact.prompt + fact.answer for fact in first_wordings(facts)]
             text = [*sentences, *_passages(INDEXED_PASSAGES, recipe)]
             indexes = index_with_progress(model, text, f"the facts themselves, and {prose.CREDIT}")
             # The folder lists the facts anyway, and the prose is public, so the passages give nothing more away.
@@ -83,19 +83,11 @@ def learn(base_name: str, layer: int | None, recipe: FactRecipe, run: LearningRu
 
 def _announce(facts: list[Fact], table: FactTable, model: LanguageModel) -> None:
     subjects = counted(len({phrase_of(fact.subject) for fact in facts}), "subject")
-    logger.info(f"{counted(len(_distinct(facts)), 'fact')} about {subjects}, on {hardware(model.device)}")
+    logger.info(f"{counted(len(first_wordings(facts)), 'fact')} about {subjects}, on {hardware(model.device)}")
     guessed = [fact for fact, given in zip(facts, table.facts, strict=True) if given.subject is None]
     if guessed:
         examples = "; ".join(f"{fact.subject!r} in {fact.prompt!r}" for fact in guessed[:: len(guessed) // 3 + 1])
         logger.info(f"Subjects were worked out, such as {examples}. A column named subject would overrule them.")
-
-
-def _distinct(facts: list[Fact]) -> list[Fact]:
-    """The first wording of each fact."""
-    firsts: dict[tuple[str, str], Fact] = {}
-    for fact in facts:
-        firsts.setdefault((phrase_of(fact.subject), fact.answer), fact)
-    return list(firsts.values())
 
 
 def _passages(count: int, recipe: FactRecipe) -> Iterator[str]:
