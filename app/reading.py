@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from pkm_explore.analysis.token_report import PAGE, TokenReport, ranked_reads, report_token
-from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.reading.token_report import PAGE, TokenReport, ranked_reads, report_token
+from pkm_explore.analysis.reading.trace import Trace
 from pkm_explore.api import Model
 from pkm_explore.models.tokenizer import Tokens
 

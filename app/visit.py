@@ -6,9 +6,9 @@ from itertools import accumulate
 
 import streamlit as st
 
-from pkm_explore.analysis.slots import Slots
-from pkm_explore.analysis.token_report import PAGE, TokenReport, telling_token, token_with_facts
-from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.reading.token_report import PAGE, TokenReport, telling_token, token_with_facts
+from pkm_explore.analysis.reading.trace import Trace
+from pkm_explore.analysis.slot_index.slots import Slots
 from pkm_explore.api import Model
 
 from . import address

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from experiments.beds.facts import pararel_facts, prose_loss, recall
 from experiments.harness import Figures, Harness
-from pkm_explore.analysis.answers import answer_logits, as_question
+from pkm_explore.analysis.facts.answers import answer_logits, as_question
 from pkm_explore.editing import prose
 from pkm_explore.editing.filling import FactRecipe, Filling, empty_fact_model
 from pkm_explore.editing.rewriting import rewrite

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import pkm_explore as pkm
 from experiments.beds.labelling import simple_labels, stretches
 from experiments.harness import Figures, Harness, name_of
-from pkm_explore.analysis.labels import Label
-from pkm_explore.analysis.token_report import ranked_reads
-from pkm_explore.analysis.trace import trace_tokens
+from pkm_explore.analysis.labels.label import Label
+from pkm_explore.analysis.reading.token_report import ranked_reads
+from pkm_explore.analysis.reading.trace import trace_tokens
 from pkm_explore.errors import UserError
 
 READ, SHOWN, AFTER = 64, 12, 3  # tokens: that the model reads, and that the judge sees before and after the last

@@ -16,7 +16,7 @@ import pkm_explore as pkm
 from experiments.beds.labelling import most_pushed, stretches
 from experiments.harness import Figures, Harness
 from pkm_explore.analysis.prediction import next_log_probabilities
-from pkm_explore.analysis.trace import trace_tokens
+from pkm_explore.analysis.reading.trace import trace_tokens
 
 LENGTH = 32  # tokens in a stretch
 

@@ -27,7 +27,7 @@ import mwparserfromhell
 from mwparserfromhell import nodes
 from mwparserfromhell.wikicode import Wikicode
 
-from pkm_explore.analysis.unfit_words import unfit_words
+from pkm_explore.analysis.labels.label import unfit_words
 
 CREDIT = (
     "Example passages are excerpts, with markup removed, from English Wikipedia (by its contributors, CC BY-SA 3.0, "

@@ -9,9 +9,9 @@ from dataclasses import replace
 import torch
 
 import pkm_explore as pkm
-from pkm_explore.analysis.index import BREAK, SlotIndex
-from pkm_explore.analysis.indexing import build_indexes
-from pkm_explore.analysis.labels import PARTIAL, text_of
+from pkm_explore.analysis.labels.label import PARTIAL, text_of
+from pkm_explore.analysis.slot_index.index import BREAK, SlotIndex
+from pkm_explore.analysis.slot_index.indexing import build_indexes
 from pkm_explore.models.fast_copy import fast_copy
 from pkm_explore.models.folder import CARD, SHIPPED
 from pkm_explore.training.storing import store_indexes

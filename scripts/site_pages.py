@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pkm_explore as pkm
-from pkm_explore.analysis.fact_checks import answers_to, checks_for
-from pkm_explore.analysis.fact_report import FactReport, report_fact
+from pkm_explore.analysis.facts.fact_checks import answers_to, checks_for
+from pkm_explore.analysis.facts.fact_report import FactReport, report_fact
 from pkm_explore.api.exporting import about_model, listing_order, token_views
 from pkm_explore.views.fact_view import SLOTS_LISTED, answer_cards, check_table, fact_source, silence_label
 from pkm_explore.views.lookup import lookup_pictures

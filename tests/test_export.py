@@ -11,8 +11,7 @@ import pytest
 import torch
 
 import pkm_explore as pkm
-from pkm_explore.analysis.text_report import report_tokens
-from pkm_explore.analysis.token_report import report_token
+from pkm_explore.analysis.reading.token_report import report_token, report_tokens
 from pkm_explore.api import exporting
 from pkm_explore.api.exporting import exported_page
 from pkm_explore.editing.rewriting import recording

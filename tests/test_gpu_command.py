@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pkm_explore as pkm
-from pkm_explore.analysis.index_file import index_files
+from pkm_explore.analysis.slot_index.index_file import index_files
 from pkm_explore.models.files import pack
 from pkm_explore.models.packing import with_int8_values
 from pkm_explore.models.transformer import Transformer

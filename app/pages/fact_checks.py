@@ -1,7 +1,7 @@
 """The table on Facts that shows what an edit did."""
 
-from pkm_explore.analysis.fact_checks import Check, answers_to, checks_for
-from pkm_explore.analysis.fact_report import FactReport, Said
+from pkm_explore.analysis.facts.fact_checks import Check, answers_to, checks_for
+from pkm_explore.analysis.facts.fact_report import FactReport, Said
 from pkm_explore.api import Model
 from pkm_explore.views.fact_view import check_table
 from pkm_explore.views.picture import note

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from pkm_explore.analysis.fact_report import FactReport, Said, brief_answers, report_fact
+from pkm_explore.analysis.facts.fact_report import FactReport, Said, brief_answers, report_fact
 from pkm_explore.api import Model
 from pkm_explore.errors import UserError
 from pkm_explore.models.facts import Fact, first_wordings, phrase_of, spaced

@@ -4,7 +4,7 @@ import re
 
 import streamlit as st
 
-from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.analysis.snapshots import Snapshots
 from pkm_explore.api import Model

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.comparison import contrast
-from pkm_explore.analysis.slots import Found
+from pkm_explore.analysis.reading.comparison import contrast
+from pkm_explore.analysis.slot_index.slots import Found
 from pkm_explore.api import Model
 from pkm_explore.errors import UserError
 from pkm_explore.views.charts import percent

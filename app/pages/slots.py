@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from pkm_explore.analysis.fact_labels import EMPTY
-from pkm_explore.analysis.labels import token_list
-from pkm_explore.analysis.slots import GridLine, SlotReport
+from pkm_explore.analysis.facts.fact_labels import EMPTY
+from pkm_explore.analysis.labels.label import token_list
+from pkm_explore.analysis.slot_index.slots import GridLine, SlotReport
 from pkm_explore.views.charts import percent, token_chart, weight_histogram
 from pkm_explore.views.parts import links
 from pkm_explore.views.picture import escape, heading, link, note, side_by_side

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from pkm_explore.analysis.comparison import likeness, overlap
 from pkm_explore.analysis.interventions import SlotEffect
-from pkm_explore.analysis.token_report import PAGE
-from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.reading.comparison import likeness, overlap
+from pkm_explore.analysis.reading.token_report import PAGE
+from pkm_explore.analysis.reading.trace import Trace
 from pkm_explore.views.charts import effect_chart
 from pkm_explore.views.grids import busiest_slots, token_slot_heatmap
 from pkm_explore.views.picture import heading, note, side_by_side

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from pkm_explore.analysis.answers import holding
+from pkm_explore.analysis.facts.answers import holding
 from pkm_explore.analysis.prediction import token_losses
 from pkm_explore.errors import UserError
 from pkm_explore.models.facts import Fact

@@ -7,9 +7,9 @@ from random import Random
 import torch
 
 import pkm_explore as pkm
-from pkm_explore.analysis.index import STRONGEST
-from pkm_explore.analysis.labels import Label, text_of, token_list
+from pkm_explore.analysis.labels.label import Label, text_of, token_list
 from pkm_explore.analysis.promotion import Lens, pushes
+from pkm_explore.analysis.slot_index.index import STRONGEST
 from pkm_explore.errors import UserError
 from pkm_explore.models.tokenizer import Tokens
 

@@ -13,7 +13,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.products import linear
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from pkm_explore.analysis.prediction import batch_losses
+from pkm_explore.analysis.reading.trace import trace_tokens
 from pkm_explore.analysis.slot_usage import weight_by_slot
-from pkm_explore.analysis.trace import trace_tokens
 from pkm_explore.analysis.windows import batched, windows_of
 from pkm_explore.memory.probe import Call, probing
 from pkm_explore.models.files import pack, unpack

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from pkm_explore.analysis.token_report import PAGE, report_token, telling_token
-from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.reading.token_report import PAGE, report_token, telling_token
+from pkm_explore.analysis.reading.trace import Trace
 from pkm_explore.api.model import Model
 from pkm_explore.errors import UserError
 from pkm_explore.views.picture import note

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from pkm_explore.analysis.slots import SlotReport, Slots
-from pkm_explore.analysis.text_report import report_tokens
-from pkm_explore.analysis.token_report import PAGE, telling_token, token_with_facts
-from pkm_explore.analysis.trace import trace_tokens
-from pkm_explore.analysis.withholding import PublicSlots, withholding
+from pkm_explore.analysis.facts.withholding import PublicSlots, withholding
+from pkm_explore.analysis.reading.token_report import PAGE, report_tokens, telling_token, token_with_facts
+from pkm_explore.analysis.reading.trace import trace_tokens
+from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
 from pkm_explore.api.model import Model
 from pkm_explore.errors import UserError
 from pkm_explore.models.folder import SHIPPED

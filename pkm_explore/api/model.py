@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from pkm_explore.analysis import generation, interventions, prediction
-from pkm_explore.analysis.answers import checked_question, holding
-from pkm_explore.analysis.attribution import Attribution, attribute
 from pkm_explore.analysis.evaluation import Evaluation, evaluate
-from pkm_explore.analysis.index import SlotIndex
-from pkm_explore.analysis.indexing import build_indexes
-from pkm_explore.analysis.slots import SlotReport, Slots
+from pkm_explore.analysis.facts.answers import checked_question, holding
+from pkm_explore.analysis.facts.attribution import Attribution, attribute
+from pkm_explore.analysis.reading.trace import Trace, lookup_steps, trace_tokens
+from pkm_explore.analysis.slot_index.index import SlotIndex
+from pkm_explore.analysis.slot_index.indexing import build_indexes
+from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
 from pkm_explore.analysis.snapshots import Snapshots, load_snapshots
-from pkm_explore.analysis.trace import Trace, lookup_steps, trace_tokens
 from pkm_explore.analysis.windows import batched, memory_calls, windows_of
 from pkm_explore.api import saving
 from pkm_explore.editing import teaching

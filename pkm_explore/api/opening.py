@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pkm_explore.analysis.index_file import load_indexes
+from pkm_explore.analysis.slot_index.index_file import load_indexes
 from pkm_explore.api.model import Model
 from pkm_explore.models.extended import load_extended, names_hugging_face_model
 from pkm_explore.models.folder import SHIPPED, find_folder, load_model, relink

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pkm_explore.analysis.index import SlotIndex
-from pkm_explore.analysis.index_file import index_files, indexes_from
+from pkm_explore.analysis.slot_index.index import SlotIndex
+from pkm_explore.analysis.slot_index.index_file import index_files, indexes_from
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import pack, unpack, write_atomically
 from pkm_explore.models.language_model import LanguageModel

@@ -44,7 +44,7 @@ def trace(
     one_text = file is None or (kind_of(file.name) in PLAIN and file.expanduser().is_file())
     saved_as = SPREADSHEET_ENCODING if output == "csv" else "utf-8"
     with nullcontext(sys.stdout) if out is None else new_file(out.expanduser(), saved_as) as destination:
-        from pkm_explore.analysis.trace_stream import trace_pages
+        from pkm_explore.analysis.reading.trace_stream import trace_pages
         from pkm_explore.cli import trace_output
 
         opened = _open(model, device)

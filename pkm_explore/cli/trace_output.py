@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import NamedTuple, TextIO
 
-from pkm_explore.analysis.labels import shown
-from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.labels.label import shown
+from pkm_explore.analysis.reading.trace import Trace
 from pkm_explore.api import Model
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.analysis.answers import answer_logits, as_question
+from pkm_explore.analysis.facts.answers import answer_logits, as_question
 from pkm_explore.api import Model
 from pkm_explore.editing import prose
 from pkm_explore.models.facts import Fact, first_wordings

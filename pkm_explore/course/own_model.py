@@ -13,7 +13,7 @@ from typing import NamedTuple
 import ipywidgets as widgets
 from IPython.display import clear_output
 
-from pkm_explore.analysis.index import INDEX
+from pkm_explore.analysis.slot_index.index import INDEX
 from pkm_explore.api import Model, load
 from pkm_explore.errors import UserError
 from pkm_explore.launch import serve

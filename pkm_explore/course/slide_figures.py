@@ -5,8 +5,8 @@ from functools import cache
 
 import torch
 
+from pkm_explore.analysis.reading.token_report import report_token
 from pkm_explore.analysis.slot_usage import Usage, weight_by_slot
-from pkm_explore.analysis.token_report import report_token
 from pkm_explore.api import Model, load
 from pkm_explore.course import slide_diagrams as diagrams
 from pkm_explore.course.figures import fact_places, later_layers

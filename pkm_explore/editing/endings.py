@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.answers import AnswerLogits, Question
+from pkm_explore.analysis.facts.answers import AnswerLogits, Question
 from pkm_explore.models.tokenizer import Tokenizer
 
 ENDING = -1  # stands for any such token

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.editing.newcomers import with_newcomers
 from pkm_explore.editing.plan import Plan, those_that_hold
 from pkm_explore.editing.practice import Drill, Topic, calm_passages_for, group_wordings

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from pkm_explore.analysis.answers import checked_question
+from pkm_explore.analysis.facts.answers import checked_question
 from pkm_explore.editing.subjects import with_subjects
 from pkm_explore.errors import UserError
 from pkm_explore.models.facts import Fact, spaced

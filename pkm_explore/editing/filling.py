@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.answers import holding
+from pkm_explore.analysis.facts.answers import holding
 from pkm_explore.editing import prose
 from pkm_explore.editing.addressing import address
 from pkm_explore.editing.practice import Drill, Topic, calm_passages_for, group_wordings, practise_once, share_done

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.editing import prose
 from pkm_explore.editing.near_misses import near_misses
 from pkm_explore.editing.phrases import Phrase, in_context, last_calls, last_inputs, phrases_of, prose_inputs

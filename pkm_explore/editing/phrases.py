@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from pkm_explore.analysis.answers import as_question
+from pkm_explore.analysis.facts.answers import as_question
 from pkm_explore.analysis.windows import last_window, memory_calls
 from pkm_explore.editing import prose
 from pkm_explore.editing.stretching import stretched

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from random import Random
 
-from pkm_explore.analysis.answers import holding
+from pkm_explore.analysis.facts.answers import holding
 from pkm_explore.editing.practice import Drill, Topic
 from pkm_explore.models.facts import Fact, Knowledge, phrase_of
 from pkm_explore.models.language_model import LanguageModel

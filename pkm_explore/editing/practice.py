@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-from pkm_explore.analysis.answers import as_question
+from pkm_explore.analysis.facts.answers import as_question
 from pkm_explore.editing import prose
 from pkm_explore.editing.wordings import varied
 from pkm_explore.editing.writer import Goal, Writer

@@ -11,7 +11,7 @@ from random import Random
 
 from safetensors import safe_open
 
-from pkm_explore.analysis.index import BREAK, INDEX
+from pkm_explore.analysis.slot_index.index import BREAK, INDEX
 from pkm_explore.models.folder import SHIPPED
 
 CREDIT = (

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import takewhile
 
-from pkm_explore.analysis.answers import holding
+from pkm_explore.analysis.facts.answers import holding
 from pkm_explore.editing import prose
 from pkm_explore.editing.practice import group_wordings
 from pkm_explore.editing.wordings import SLOT, filled, template_of

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.answers import Question, answer_logits, as_question
+from pkm_explore.analysis.facts.answers import Question, answer_logits, as_question
 from pkm_explore.analysis.generation import continue_under, unchanged
-from pkm_explore.analysis.index import BREAK
 from pkm_explore.analysis.prediction import Contrast, contrasts, mean_loss
-from pkm_explore.analysis.slots import Found, Slots
+from pkm_explore.analysis.slot_index.index import BREAK
+from pkm_explore.analysis.slot_index.slots import Found, Slots
 from pkm_explore.models.language_model import LanguageModel
 
 PASSAGES, PASSAGE_CHARACTERS, ORDINARY_TOKENS = 8, 300, 500

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.answers import Question, answer_logits, leads
-from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.facts.answers import Question, answer_logits, leads
 from pkm_explore.analysis.interventions import with_changes
+from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.editing.fact_plan import FactPlan
 from pkm_explore.editing.practice import practise_once, share_done
 from pkm_explore.editing.trained_plan import TrainedPlan

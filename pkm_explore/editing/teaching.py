@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pkm_explore.analysis.answers import checked_question, holding
-from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.facts.answers import checked_question, holding
+from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.editing.fact_tables import FactTable, subject_in
 from pkm_explore.editing.rewriting import recording, rewrite
 from pkm_explore.editing.subjects import with_subjects

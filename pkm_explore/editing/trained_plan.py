@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.answers import as_question
-from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.facts.answers import as_question
+from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.analysis.slot_usage import weight_by_slot
 from pkm_explore.editing import prose
 from pkm_explore.editing.phrases import last_calls, through_subject

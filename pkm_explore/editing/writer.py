@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from pkm_explore.analysis.answers import AnswerLogits, Question, answer_logits
-from pkm_explore.analysis.taps import Sensitivity, Tap
+from pkm_explore.analysis.facts.answers import AnswerLogits, Question, answer_logits
+from pkm_explore.analysis.facts.taps import Sensitivity, Tap
 from pkm_explore.analysis.windows import last_window
 from pkm_explore.editing import prose
 from pkm_explore.editing.endings import ENDING, right_tokens, with_ending

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from pkm_explore.analysis.evaluation import Evaluation
-from pkm_explore.analysis.index import SlotIndex
+from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.models.folder import CARD, trained_part
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.indexing import in_groups
+from pkm_explore.analysis.slot_index.indexing import in_groups
 from pkm_explore.errors import UserError
 from pkm_explore.models.tokenizer import Tokenizer
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pkm_explore.analysis.index import INDEX
+from pkm_explore.analysis.slot_index.index import INDEX
 from pkm_explore.analysis.snapshots import SNAPSHOTS
 from pkm_explore.models.folder import CARD, TOKENIZER, WEIGHTS
 from pkm_explore.models.manifest import CONFIG, with_format_1_defaults

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from random import Random
 
-from pkm_explore.analysis.answers import holding
 from pkm_explore.analysis.evaluation import evaluate
+from pkm_explore.analysis.facts.answers import holding
 from pkm_explore.editing import prose
 from pkm_explore.editing.fact_tables import FactTable
 from pkm_explore.editing.filling import FactRecipe, Filling, empty_fact_model

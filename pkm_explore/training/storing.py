@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from pkm_explore.analysis.index import INDEX, SlotIndex
-from pkm_explore.analysis.index_file import index_files, own_passages, place_for_passages, stored_layouts
-from pkm_explore.analysis.indexing import build_indexes
+from pkm_explore.analysis.slot_index.index import INDEX, SlotIndex
+from pkm_explore.analysis.slot_index.index_file import index_files, own_passages, place_for_passages, stored_layouts
+from pkm_explore.analysis.slot_index.indexing import build_indexes
 from pkm_explore.analysis.snapshots import SNAPSHOTS
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import digest_of, digest_of_file, unpack, write_atomically, write_together

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pkm_explore.analysis.interventions import SlotEffect
-from pkm_explore.analysis.labels import Label, token_list
+from pkm_explore.analysis.labels.label import Label, token_list
 from pkm_explore.analysis.prediction import Contrast
 from pkm_explore.views.canvas import BLUE, GREY, ORANGE, Canvas, clipped, text_width
 from pkm_explore.views.picture import Picture

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pkm_explore.analysis.fact_checks import Check
-from pkm_explore.analysis.fact_report import NOTICEABLE, FactReport, Said
-from pkm_explore.analysis.slots import SlotReport
+from pkm_explore.analysis.facts.fact_checks import Check
+from pkm_explore.analysis.facts.fact_report import NOTICEABLE, FactReport, Said
+from pkm_explore.analysis.slot_index.slots import SlotReport
 from pkm_explore.views.charts import percent
 from pkm_explore.views.picture import Picture, escape, heading, link, note
 from pkm_explore.views.slots import slot_list

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.analysis.labels import Label, shown
+from pkm_explore.analysis.labels.label import Label, shown
+from pkm_explore.analysis.reading.trace import Trace
 from pkm_explore.analysis.slot_usage import weight_by_slot
-from pkm_explore.analysis.trace import Trace
 from pkm_explore.views.canvas import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, Canvas, clipped
 from pkm_explore.views.picture import Picture
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from pkm_explore.analysis.labels import Label
+from pkm_explore.analysis.labels.label import Label
 from pkm_explore.memory import LookupSteps
 from pkm_explore.views.canvas import BLUE, GREEN, GREY, INK, PINK, RED, Canvas, clipped
 from pkm_explore.views.charts import Bar, bar_chart

@@ -1,6 +1,6 @@
 """The Lookup page: the steps of one lookup as a film, one of them enlarged, and what the search cost."""
 
-from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.reading.trace import Trace
 from pkm_explore.memory import LookupSteps
 from pkm_explore.views.lookup import Step, operations_chart
 from pkm_explore.views.parts import alert, film, links, switch

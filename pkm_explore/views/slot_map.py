@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.index import NO_REGION
-from pkm_explore.analysis.slots import Slots
+from pkm_explore.analysis.slot_index.index import NO_REGION
+from pkm_explore.analysis.slot_index.slots import Slots
 from pkm_explore.errors import UserError
 from pkm_explore.views.canvas import BLUE, GREEN, GREY, INK, ORANGE, PINK, Canvas, clipped, text_width
 from pkm_explore.views.picture import Picture

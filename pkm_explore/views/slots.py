@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from pkm_explore.analysis.fact_labels import EMPTY
-from pkm_explore.analysis.index import AFTER, NO_PASSAGES, Context
-from pkm_explore.analysis.slots import Found, SlotReport
+from pkm_explore.analysis.facts.fact_labels import EMPTY
+from pkm_explore.analysis.slot_index.index import AFTER, NO_PASSAGES, Context
+from pkm_explore.analysis.slot_index.slots import Found, SlotReport
 from pkm_explore.views.canvas import BLUE, RED, Canvas, clipped, printable, svg_text
 from pkm_explore.views.charts import Bar, bar_chart
 from pkm_explore.views.picture import Picture, choice, escape, link, note

@@ -1,8 +1,8 @@
 """The token view in an exported page, with the words that a reader needs who has never seen the app."""
 
-from pkm_explore.analysis.slots import SlotReport, Slots
-from pkm_explore.analysis.token_report import TokenReport
-from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.reading.token_report import TokenReport
+from pkm_explore.analysis.reading.trace import Trace
+from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
 from pkm_explore.views.page import PageView
 from pkm_explore.views.parts import links
 from pkm_explore.views.picture import escape, heading, note, turn

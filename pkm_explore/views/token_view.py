@@ -1,10 +1,10 @@
 """The main view: a text, and what its chosen token read. The app's first page and `pkm.explore` both show it."""
 
-from pkm_explore.analysis.comparison import likeness
-from pkm_explore.analysis.labels import shown
-from pkm_explore.analysis.slots import SlotReport
-from pkm_explore.analysis.token_report import PAGE, TokenReport
-from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.labels.label import shown
+from pkm_explore.analysis.reading.comparison import likeness
+from pkm_explore.analysis.reading.token_report import PAGE, TokenReport
+from pkm_explore.analysis.reading.trace import Trace
+from pkm_explore.analysis.slot_index.slots import SlotReport
 from pkm_explore.views.canvas import BLUE, ORANGE
 from pkm_explore.views.charts import percent, prediction_chart
 from pkm_explore.views.grids import read_grid

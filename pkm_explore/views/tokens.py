@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from pkm_explore.analysis.labels import shown
+from pkm_explore.analysis.labels.label import shown
 from pkm_explore.views.canvas import BLUE, INK, ORANGE, Canvas, printable, text_width
 from pkm_explore.views.picture import Picture, choice, escape
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import pkm_explore as pkm
-from pkm_explore.analysis import indexing, slot_map, tallies
-from pkm_explore.analysis.index import STRONGEST
-from pkm_explore.analysis.labels import can_be_named, shown, token_list
-from pkm_explore.analysis.tallies import BestReads, TokenPlaces, TokenWeights
+from pkm_explore.analysis.labels.label import can_be_named, shown, token_list
+from pkm_explore.analysis.slot_index import indexing, slot_map, tallies
+from pkm_explore.analysis.slot_index.index import STRONGEST
+from pkm_explore.analysis.slot_index.tallies import BestReads, TokenPlaces, TokenWeights
 
 
 def test_the_index_holds_what_brute_force_finds(small, documents, monkeypatch):

@@ -6,11 +6,10 @@ import pytest
 import torch
 
 import pkm_explore as pkm
-from pkm_explore.analysis import indexing
-from pkm_explore.analysis.index_file import index_files, indexes_from
-from pkm_explore.analysis.labels import PARTIAL, can_be_named
-from pkm_explore.analysis.triggers import NO_PATTERN, SampledRead, fires_on
-from pkm_explore.analysis.unfit_words import is_fit, unfit_words
+from pkm_explore.analysis.labels.label import PARTIAL, can_be_named, is_fit, unfit_words
+from pkm_explore.analysis.labels.triggers import NO_PATTERN, SampledRead, fires_on
+from pkm_explore.analysis.slot_index import indexing
+from pkm_explore.analysis.slot_index.index_file import index_files, indexes_from
 from pkm_explore.models.files import unpack
 
 

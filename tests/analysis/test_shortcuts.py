@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from pkm_explore.analysis.fact_report import brief_answers
+from pkm_explore.analysis.facts.fact_report import brief_answers
 from pkm_explore.analysis.generation import continue_each
 from pkm_explore.analysis.prediction import next_log_probabilities, without_memory
-from pkm_explore.analysis.token_report import report_token
+from pkm_explore.analysis.reading.token_report import report_token
 
 TEXT = "She sailed from the United States to Japan"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pkm_explore.analysis.token_report import report_token
+from pkm_explore.analysis.reading.token_report import report_token
 
 
 @pytest.mark.parametrize("text", ["A lion is larger", "She sailed from the United", "the Second World"])

@@ -7,8 +7,8 @@ import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from pkm_explore.analysis import trace_stream
-from pkm_explore.analysis.trace import Trace, trace_tokens
+from pkm_explore.analysis.reading import trace_stream
+from pkm_explore.analysis.reading.trace import Trace, trace_tokens
 from pkm_explore.models import tokenizer
 
 LATE_PART = Trace(

@@ -5,11 +5,11 @@ import torch
 import torch.nn.functional as F
 
 import pkm_explore as pkm
-from pkm_explore.analysis.comparison import contrast, likeness, overlap
 from pkm_explore.analysis.evaluation import Usage
 from pkm_explore.analysis.interventions import slot_effects
 from pkm_explore.analysis.prediction import memory_help, token_losses
-from pkm_explore.analysis.trace import Trace, trace_tokens
+from pkm_explore.analysis.reading.comparison import contrast, likeness, overlap
+from pkm_explore.analysis.reading.trace import Trace, trace_tokens
 
 TEXT = "The quiet seal lives in the sea."
 

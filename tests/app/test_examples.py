@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from pkm_explore.analysis.comparison import overlap
-from pkm_explore.analysis.fact_checks import NEW_WORDINGS
+from pkm_explore.analysis.facts.fact_checks import NEW_WORDINGS
+from pkm_explore.analysis.reading.comparison import overlap
+from pkm_explore.analysis.reading.token_report import report_token
 from pkm_explore.analysis.slot_usage import Usage
-from pkm_explore.analysis.token_report import report_token
 
 CONTENTS = runpy.run_path(Path(__file__).parents[2] / "app" / "examples.py")
 EXAMPLES = CONTENTS["EXAMPLES"]

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from pkm_explore.analysis.evaluation import Usage
-from pkm_explore.analysis.token_report import report_token
+from pkm_explore.analysis.reading.token_report import report_token
 from pkm_explore.course.checking import all_exercises
 from pkm_explore.course.markup import to_html
 from pkm_explore.course.materials import NOTEBOOKS, lessons

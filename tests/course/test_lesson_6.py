@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from pkm_explore.analysis import slot_map
+from pkm_explore.analysis.slot_index import slot_map
 from pkm_explore.course import check, own_model
 from pkm_explore.course.figures import language_model
 from pkm_explore.errors import UserError

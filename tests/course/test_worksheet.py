@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from pkm_explore.analysis.fact_checks import answers_to, checks_for
-from pkm_explore.analysis.fact_report import report_fact
-from pkm_explore.analysis.token_report import report_token
+from pkm_explore.analysis.facts.fact_checks import answers_to, checks_for
+from pkm_explore.analysis.facts.fact_report import report_fact
+from pkm_explore.analysis.reading.token_report import report_token
 from pkm_explore.course.materials import NOTEBOOKS
 from pkm_explore.course.worksheet import worksheet_page
 from pkm_explore.views.charts import percent

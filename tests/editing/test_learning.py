@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import transformers
 
 import pkm_explore as pkm
-from pkm_explore.analysis.answers import Question, leads
+from pkm_explore.analysis.facts.answers import Question, leads
 from pkm_explore.editing import filling
 from pkm_explore.editing.fact_tables import as_fact_table
 from pkm_explore.errors import UserError

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import pkm_explore as pkm
-from pkm_explore.analysis.labels import token_list
+from pkm_explore.analysis.labels.label import token_list
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import pack, unpack
 

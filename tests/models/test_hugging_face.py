@@ -14,7 +14,7 @@ import transformers
 from huggingface_hub import constants
 
 import pkm_explore as pkm
-from pkm_explore.analysis import indexing
+from pkm_explore.analysis.slot_index import indexing
 from pkm_explore.editing.fact_tables import as_fact_table
 from pkm_explore.editing.filling import FactRecipe, empty_fact_model
 from pkm_explore.errors import UserError

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import pkm_explore as pkm
-from pkm_explore.analysis import indexing
+from pkm_explore.analysis.slot_index import indexing
 from pkm_explore.api.saving import save
 from pkm_explore.errors import UserError
 from pkm_explore.models.manifest import reading_checked
@@ -48,7 +48,7 @@ def test_the_folder_quotes_nothing_and_opens_without_its_passages(small, small_f
     assert b" eats " in zlib.decompress(load_file(small_folder.with_suffix(".passages"))["text"].numpy().tobytes())
 
     warnings = []
-    monkeypatch.setattr("pkm_explore.analysis.index_file.logger.warning", warnings.append)
+    monkeypatch.setattr("pkm_explore.analysis.slot_index.index_file.logger.warning", warnings.append)
     given, slot = pkm.load(folder, "cpu"), int(small.slots().index.reads.argmax())
     assert "pkm-explore index" in warnings[0] and given.loss(TEXT) == small.loss(TEXT)
     assert given.slot(slot).fires_on == small.slot(slot).fires_on and not given.slot(slot).strongest

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 import pkm_explore as pkm
-from pkm_explore.analysis.index import Context
-from pkm_explore.analysis.labels import Label
+from pkm_explore.analysis.labels.label import Label
 from pkm_explore.analysis.prediction import Contrast
-from pkm_explore.analysis.slots import Found
+from pkm_explore.analysis.slot_index.index import Context
+from pkm_explore.analysis.slot_index.slots import Found
 from pkm_explore.errors import UserError
 from pkm_explore.views import charts, grids, lookup, slot_map, slots, tokens, usage
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pkm_explore import results
-from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.reading.trace import Trace
 from pkm_explore.api import Model
 from pkm_explore.course.style import figure, plain
 from pkm_explore.results.reports.forgetting import METHODS

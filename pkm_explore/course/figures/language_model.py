@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.labels import shown
+from pkm_explore.analysis.labels.label import shown
 from pkm_explore.analysis.snapshots import SNAPSHOTS
 from pkm_explore.api import Model
 from pkm_explore.course.explorations import Prediction

@@ -6,8 +6,8 @@ import numpy as np
 import plotly.graph_objects as go
 import torch
 
-from pkm_explore.analysis.labels import token_list
-from pkm_explore.analysis.slots import Slots
+from pkm_explore.analysis.labels.label import token_list
+from pkm_explore.analysis.slot_index.slots import Slots
 from pkm_explore.course.style import figure, plain, shades
 from pkm_explore.errors import UserError
 from pkm_explore.views.canvas import BLUE, GREY, ORANGE

@@ -4,8 +4,8 @@ import re
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from pkm_explore.analysis.fact_report import FactReport, Said, brief_answers, facts_about
-from pkm_explore.analysis.slots import Slots
+from pkm_explore.analysis.facts.fact_report import FactReport, Said, brief_answers, facts_about
+from pkm_explore.analysis.slot_index.slots import Slots
 from pkm_explore.models.facts import Fact, Knowledge, phrase_of
 
 STORED_WORDINGS, OTHER_SUBJECTS = 2, 3

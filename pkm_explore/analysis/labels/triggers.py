@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pkm_explore.analysis.labels import can_be_named, listed, shown, shown_phrase
+from pkm_explore.analysis.labels.label import can_be_named, listed, shown, shown_phrase
 
 NEVER_FIRED, NO_PATTERN = "never fired", "many different tokens"
 REACH = 24  # characters before a token's end that its phrase may take in

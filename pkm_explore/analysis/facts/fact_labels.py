@@ -5,7 +5,7 @@ Its rows lie so early in the model that reading one through the unembedding give
 
 from collections import Counter
 
-from pkm_explore.analysis.labels import Label
+from pkm_explore.analysis.labels.label import Label
 from pkm_explore.models.facts import Fact, Knowledge, first_wordings
 
 EMPTY = Label("empty", "")

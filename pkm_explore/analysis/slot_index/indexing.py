@@ -9,9 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.analysis.evidence import NO_TOKEN, Evidence, Namer, strength
-from pkm_explore.analysis.fact_labels import name_region
-from pkm_explore.analysis.index import (
+from pkm_explore.analysis.facts.fact_labels import name_region
+from pkm_explore.analysis.labels.evidence import NO_TOKEN, Evidence, Namer, strength
+from pkm_explore.analysis.labels.label import CHARACTERS, PARTIAL, character_id
+from pkm_explore.analysis.labels.naming import name_regions
+from pkm_explore.analysis.labels.triggers import REACH
+from pkm_explore.analysis.promotion import Lens, output_directions, typical_pushes
+from pkm_explore.analysis.slot_index.index import (
     AFTER,
     BEFORE,
     BINS,
@@ -24,13 +28,9 @@ from pkm_explore.analysis.index import (
     SlotIndex,
     SlotName,
 )
-from pkm_explore.analysis.labels import CHARACTERS, PARTIAL, character_id
-from pkm_explore.analysis.promotion import Lens, output_directions, typical_pushes
-from pkm_explore.analysis.region_names import name_regions
-from pkm_explore.analysis.slot_map import lay_out
+from pkm_explore.analysis.slot_index.slot_map import lay_out
+from pkm_explore.analysis.slot_index.tallies import BestReads, TokenPlaces, TokenWeights
 from pkm_explore.analysis.slot_usage import weight_by_slot
-from pkm_explore.analysis.tallies import BestReads, TokenPlaces, TokenWeights
-from pkm_explore.analysis.triggers import REACH
 from pkm_explore.analysis.windows import batched, memory_calls, windows_of
 from pkm_explore.errors import UserError
 from pkm_explore.memory.probe import Call

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.answers import answer_logits, checked_question
-from pkm_explore.analysis.taps import Tap
+from pkm_explore.analysis.facts.answers import answer_logits, checked_question
+from pkm_explore.analysis.facts.taps import Tap
 from pkm_explore.memory.probe import Call, probing
 from pkm_explore.models.language_model import LanguageModel
 

@@ -1,15 +1,19 @@
 """A slot's label, and how tokens and phrases are written in labels, lists and charts."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.metadata import distribution
+from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
-
-from pkm_explore.analysis.unfit_words import is_fit
 
 PARTIAL = "\ufffd"  # what the vocabulary has for a token that holds only some of a character's bytes
 CHARACTERS = 0x110000  # in Unicode
 _MARKS = {" ": "␣", "\n": "↵", "\t": "⇥", "\r": "␍"}
+# On the list of unfit words, but harmless in ordinary prose, and too common to lose.
+HARMLESS = {"fat", "god", "hemp", "kill", "maxi", "oral", "organ", "pot", "stroke", "strip", "ugly", "weed"}
 
 
 class Label(NamedTuple):
@@ -66,3 +70,15 @@ def _is_bare(name: str) -> bool:
 
 def _visible(text: str) -> str:
     return "".join(_MARKS.get(mark, "·" if unicodedata.category(mark)[0] in "CZ" else mark) for mark in text)
+
+
+@cache
+def unfit_words() -> frozenset[str]:
+    """Slurs and sexual terms, which no label shows. The list is that of the package better-profanity."""
+    file = distribution("better-profanity").locate_file("better_profanity/profanity_wordlist.txt")
+    return frozenset(Path(str(file)).read_text(encoding="utf-8").lower().splitlines()) - HARMLESS
+
+
+def is_fit(text: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", text.lower())
+    return unfit_words().isdisjoint([*words, *map(" ".join, pairwise(words))])

@@ -11,12 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.analysis.fact_labels import EMPTY, facts_in, label_of
-from pkm_explore.analysis.index import Context, SlotIndex
-from pkm_explore.analysis.labels import Label, can_be_named, character_id, text_of, token_list
-from pkm_explore.analysis.naming import label_slots, region_names
+from pkm_explore.analysis.facts.fact_labels import EMPTY, facts_in, label_of
+from pkm_explore.analysis.labels.label import Label, can_be_named, character_id, text_of, token_list
+from pkm_explore.analysis.labels.naming import label_slots, region_names
 from pkm_explore.analysis.promotion import output_directions, pushes, typical_pushes
-from pkm_explore.analysis.trace import trace_tokens
+from pkm_explore.analysis.reading.trace import trace_tokens
+from pkm_explore.analysis.slot_index.index import Context, SlotIndex
 from pkm_explore.models.edits import Edits
 from pkm_explore.models.facts import Fact
 from pkm_explore.models.language_model import LanguageModel

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from pkm_explore.analysis.trace import Trace, trace_tokens
+from pkm_explore.analysis.reading.trace import Trace, trace_tokens
 from pkm_explore.analysis.windows import forgettable
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.tokenizer import Tokenizer, Tokens

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.answers import answer_logits, as_question, leads
-from pkm_explore.analysis.attribution import Attribution, attribute
+from pkm_explore.analysis.facts.answers import answer_logits, as_question, leads
+from pkm_explore.analysis.facts.attribution import Attribution, attribute
 from pkm_explore.analysis.generation import Continuation, continue_under, unchanged
-from pkm_explore.analysis.slots import Found, Slots
+from pkm_explore.analysis.slot_index.slots import Found, Slots
 from pkm_explore.memory.probe import Call, Probe, probing
 from pkm_explore.models.facts import Fact, phrase_of
 

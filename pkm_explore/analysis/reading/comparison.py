@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.trace import Trace
+from pkm_explore.analysis.reading.trace import Trace
 
 
 class Overlap(NamedTuple):

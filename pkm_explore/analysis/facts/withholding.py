@@ -5,8 +5,8 @@ from functools import cached_property
 
 import torch
 
-from pkm_explore.analysis.labels import Label
-from pkm_explore.analysis.slots import SlotReport, Slots
+from pkm_explore.analysis.labels.label import Label
+from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
 from pkm_explore.models.facts import Knowledge
 
 UNNAMED = Label("written, but not named on this page", "")

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.index import SlotName
-from pkm_explore.analysis.labels import can_be_named
+from pkm_explore.analysis.labels.label import can_be_named
+from pkm_explore.analysis.labels.triggers import SampledRead, fires_on, folded
 from pkm_explore.analysis.promotion import Lens
-from pkm_explore.analysis.triggers import SampledRead, fires_on, folded
+from pkm_explore.analysis.slot_index.index import SlotName
 
 NO_TOKEN = -1
 MOST_PROMOTED = 3

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.index import INDEX, NO_PASSAGES, MapLayout, SlotIndex, SlotName, no_reads
+from pkm_explore.analysis.slot_index.index import INDEX, NO_PASSAGES, MapLayout, SlotIndex, SlotName, no_reads
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import digest_of, digest_of_file, pack, unpack
 from pkm_explore.models.language_model import LanguageModel
