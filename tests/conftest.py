@@ -116,9 +116,10 @@ def jupyter_lab(browser, tmp_path_factory):
     """`with jupyter_lab(folder) as lab` runs `pkm-explore course`, and opens `lab.page` at the address it prints."""
 
     @contextmanager
-    def start(folder):
+    def start(folder, **settings):
         home = tmp_path_factory.mktemp("jupyter")
-        (home / "jupyter_lab_config.json").write_text(json.dumps({"LabApp": {"expose_app_in_browser": True}}))
+        settings["LabApp"] = {"expose_app_in_browser": True}
+        (home / "jupyter_server_config.json").write_text(json.dumps(settings))
         (home / "kernels" / "python3").mkdir(parents=True)  # another installation's kernel, which must not be used
         (home / "kernels/python3/kernel.json").write_text(json.dumps({"argv": ["false"], "display_name": "Another"}))
         environment = os.environ | dict.fromkeys(("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR"), str(home))
@@ -145,7 +146,8 @@ def jupyter_lab(browser, tmp_path_factory):
                 time.sleep(0.1)
             page.goto(address[0])
             wait_for("00-start.ipynb")
-            yield SimpleNamespace(page=page, wait_for=wait_for, requests=requests, root=f"http://127.0.0.1:{port}/")
+            root, log = f"http://127.0.0.1:{port}/", home / "log"
+            yield SimpleNamespace(page=page, wait_for=wait_for, requests=requests, root=root, server=server, log=log)
         finally:
             page.close()
             server.terminate()

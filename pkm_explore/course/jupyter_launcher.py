@@ -3,9 +3,10 @@
 import os
 import socket
 import sys
+import tempfile
 from pathlib import Path
 
-from pkm_explore.course.saving import wait_for_saves_on_ctrl_c
+from pkm_explore.course.saving import SavingServer
 from pkm_explore.errors import UserError
 
 # Jupyter reads the "python" of the kernel in there as the Python that runs the server.
@@ -41,9 +42,14 @@ def open_lab(folder: Path, page: str, port: int | None, browser: bool) -> None:
         options |= {"ServerApp.port": port, "ServerApp.port_retries": 0}
     if _can_encrypt():  # or each kernel prints an alarming warning
         options["MappingKernelManager.transport_encryption"] = "auto"
-    server = LabApp.initialize_server([f"--{name}={value}" for name, value in options.items()])
-    wait_for_saves_on_ctrl_c(server)
-    server.start()
+    LabApp.serverapp_class = SavingServer
+    with tempfile.TemporaryDirectory(prefix="pkm-course-", ignore_cleanup_errors=True) as scratch:
+        options |= {  # the server's own records, which would otherwise pile up among the learner's files
+            "SQLiteYStore.db_path": Path(scratch, "changes.db"),
+            "YDocExtension.session_store_path": Path(scratch, "sessions.json"),
+            "BaseFileIdManager.db_path": ":memory:",
+        }
+        LabApp.initialize_server([f"--{name}={value}" for name, value in options.items()]).start()
 
 
 def _can_encrypt() -> bool:

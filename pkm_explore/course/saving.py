@@ -1,18 +1,16 @@
-"""How the course's JupyterLab saves notebooks: no answer is lost when it stops, and none reopens with an error."""
+"""How the course's JupyterLab saves notebooks: no answer is lost when it stops, and none reopens with an error.
 
-import asyncio
+With jupyter-collaboration, the server holds each open document, and the browser sends it every keystroke. It writes the
+file after a second without changes, but drops that write if the server stops first. So we write it then.
+"""
+
 import signal
-import sys
-import time
-from datetime import datetime
-from pathlib import Path
 from typing import Any
+
+from jupyter_server.serverapp import ServerApp
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 RUN_AGAIN = "This part is interactive. To bring it back, run the cells above it, and then run this cell."
-# In seconds. The browser saves after five (jupyter/overrides.json), or later if the machine is slow. It must not save
-# much more often: if one save overlaps the next, JupyterLab tells the learner that the file has changed on disk.
-SHORTEST_WAIT, LONGEST_WAIT = 6, 20
 
 
 def replace_widgets(model: dict[str, Any], **_: Any) -> None:
@@ -25,33 +23,27 @@ def replace_widgets(model: dict[str, Any], **_: Any) -> None:
                 output["data"] = {"text/plain": RUN_AGAIN}
 
 
-def wait_for_saves_on_ctrl_c(server: Any) -> None:
-    """Only the browser can save a notebook, so the server waits for it. A second Ctrl+C stops at once."""
+class SavingServer(ServerApp):
+    """Writes every open document before it stops, whether for Ctrl+C, a closed terminal or File > Shut Down."""
 
-    async def stop_when_saved() -> None:
-        print("\nWaiting for your notebooks to be saved. Press Ctrl+C again to stop at once.", file=sys.stderr)
-        try:
-            await asyncio.sleep(SHORTEST_WAIT)
-            deadline = time.monotonic() + LONGEST_WAIT
-            while time.monotonic() < deadline:
-                sessions = await server.session_manager.list_sessions()
-                if not any(_may_be_unsaved(session, Path(server.root_dir)) for session in sessions):
-                    break
-                await asyncio.sleep(0.2)
-        finally:
-            server.stop()
+    def init_signal(self) -> None:
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            if hasattr(signal, name):  # Windows has no SIGHUP
+                signal.signal(getattr(signal, name), lambda *_: self.stop(from_signal=True))
 
-    def on_ctrl_c(*_: Any) -> None:
-        signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(server.stop))
-        asyncio.run_coroutine_threadsafe(stop_when_saved(), loop)
+    async def cleanup_extensions(self) -> None:
+        from jupyter_server_ydoc.rooms import DocumentRoom
+        from jupyter_server_ydoc.utils import decode_file_path
 
-    loop = server.io_loop.asyncio_loop
-    signal.signal(signal.SIGINT, on_ctrl_c)
-
-
-def _may_be_unsaved(session: dict[str, Any], folder: Path) -> bool:
-    """Whether a notebook is open in a browser, and has just run something that is newer than its file."""
-    path, kernel = folder / session["path"], session["kernel"]
-    ran = datetime.fromisoformat(kernel["last_activity"]).timestamp()
-    is_open = kernel["connections"] > 0 and path.is_file()
-    return is_open and ran > max(path.stat().st_mtime, time.time() - LONGEST_WAIT)
+        await self.cleanup_kernels()  # first, so that what they were printing is saved too
+        (keeper,) = self.extension_manager.extension_apps["jupyter_server_ydoc"]
+        for name, room in list(keeper.ywebsocket_server.rooms.items()):
+            if isinstance(room, DocumentRoom) and room.ready:  # a room is empty until it has read its file
+                form, kind, file_id = decode_file_path(name)
+                try:
+                    content = await (await keeper.get_document(room_id=name, copy=False)).aget()
+                    model = {"format": form, "type": kind, "content": content}
+                    await keeper.file_loaders[file_id].maybe_save_content(model)
+                except Exception as error:  # its file was deleted, say. The others must still be written.
+                    self.log.error("An open document was not saved: %r", error)
+        await super().cleanup_extensions()

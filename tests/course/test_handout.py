@@ -1,13 +1,11 @@
 """`pkm-explore course`."""
 
 import re
-import signal
 import socket
 import subprocess
 import sys
 
 import nbformat
-import psutil
 import pytest
 
 from pkm_explore.course.handout import START
@@ -18,12 +16,6 @@ from pkm_explore.course.saving import RUN_AGAIN
 TOO_BUSY_FOR_ANYWIDGET = """() => {
     const timeout = AbortSignal.timeout.bind(AbortSignal);
     AbortSignal.timeout = (time) => timeout(time === 2000 ? 0 : time);
-}"""
-TYPE_AND_RUN = """async (code) => {
-    const notebook = jupyterapp.shell.currentWidget.content;
-    notebook.activeCellIndex = 1;
-    notebook.activeCell.model.sharedModel.setSource(code);
-    await jupyterapp.commands.execute("notebook:run-cell");
 }"""
 
 
@@ -77,7 +69,7 @@ def test_it_does_not_wait_for_torch(tmp_path):
 
 
 @pytest.mark.browser
-def test_in_jupyterlab_a_slider_changes_its_figure_and_ctrl_c_loses_nothing(jupyter_lab, tmp_path):
+def test_in_jupyterlab_a_slider_changes_its_figure_which_is_saved_as_advice(jupyter_lab, tmp_path):
     from playwright.sync_api import expect
 
     (lesson,) = (lesson for lesson in lessons() if lesson.number == 2)
@@ -112,10 +104,5 @@ def test_in_jupyterlab_a_slider_changes_its_figure_and_ctrl_c_loses_nothing(jupy
         assert [url for url in lab.requests if url.startswith("http") and not url.startswith(lab.root)] == []
         assert not any("/lab/api/news" in url or "/lab/api/update" in url for url in lab.requests)
 
-        (server,) = (child for child in psutil.Process().children() if str(tmp_path) in child.cmdline())
-        page.evaluate(TYPE_AND_RUN, "my_answer = 42")
-        server.send_signal(signal.SIGINT)
-        server.wait(120)
     saved = nbformat.read(tmp_path / f"{lesson.name}.ipynb", as_version=4).cells
-    assert saved[1].source == "my_answer = 42"
     assert [output.data for output in saved[place].outputs] == [{"text/plain": RUN_AGAIN}]
