@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 from pkm_explore.analysis.facts.answers import checked_question, holding
 from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.editing.fact_tables import FactTable, subject_in
@@ -20,6 +22,7 @@ MOST_KEPT, MOST_FACTS = 12, 2000
 MOST_LISTED = 20
 
 
+@torch.inference_mode(False)  # writing needs gradients
 def teach(model: LanguageModel, layer: int, index: SlotIndex | None, fact: Fact, keep: Sequence[str]) -> LanguageModel:
     """Make the answer the likeliest continuation of the prompt, or raise an error and change nothing."""
     fact = _checked(model, fact, keep)
@@ -40,6 +43,7 @@ def teach(model: LanguageModel, layer: int, index: SlotIndex | None, fact: Fact,
     return result.model
 
 
+@torch.inference_mode(False)
 def learn(
     model: LanguageModel, layer: int, index: SlotIndex | None, table: FactTable, progress: Callable[[float], Any]
 ) -> LanguageModel:

@@ -27,7 +27,7 @@ from pkm_explore.models.language_model import LanguageModel
 
 GOAL_SLACK, PASSAGE_SLACK = 0.05, 0.01  # how far each kind may give way when they conflict
 ALLOWED_DRIFT = 0.0033  # nats of KL divergence a token
-ENDING_WEIGHT = 4  # so that an ending needs only a small lead
+ENDING_SHARE = 0.25  # of the margin: an ending needs only a small lead
 CONTENDERS = 24  # wrong tokens that an answer is measured against
 PASSAGE_TOKENS = 44
 MOST_PADDING = 80  # tokens
@@ -98,7 +98,11 @@ class Writer:
         margin, softness = rows.logits.new_tensor([(goal.margin, goal.softness) for goal in goals])[rows.questions].T
         own, others = self._contenders(rows, right_tokens(self.fast.model.tokenizer, rows, questions))
         leads = own - softness * (others / softness[:, None]).logsumexp(1)
-        leads = leads.where(rows.targets != ENDING, ENDING_WEIGHT * leads)
+        # A goal's tokens share one inequality, so a step may trade one for another. An ending therefore waits until
+        # its answer is the first choice. Otherwise an ending that is hard to reach would be bought with the answer.
+        is_ending, first_choice = rows.targets == ENDING, own > others.amax(1)
+        answered = rows.least((first_choice | is_ending).float()).bool()[rows.questions]
+        leads = torch.where(is_ending, leads + (1 - ENDING_SHARE) * margin, leads).where(answered | ~is_ending, 1e9)
         weakest = rows.least(leads.detach())
         counts = (leads < margin) | (leads == weakest[rows.questions])
         excess = torch.zeros_like(weakest).index_add(0, rows.questions, (margin - leads) * counts)

@@ -109,3 +109,9 @@ def test_a_changed_sub_key_wins_for_its_phrase_and_not_for_near_misses(seed):
     keys[[0, 1], [5, 9]] += key_changes(own[:, :20], misses[:, :80], torch.randn(2, 200, 128), keys, [5, 9])
     own_slots, missed_slots = (product_topk(*(part @ keys.mT), 1).slots for part in (own[:, 20:], misses[:, 80:]))
     assert (own_slots == 5 * 64 + 9).all() and (missed_slots != 5 * 64 + 9).all()
+
+
+def test_it_teaches_under_inference_mode(small, says):
+    with torch.inference_mode():
+        taught = small.teach("The old fox eats", " fish").learn([("The old owl eats", "grass")])
+    assert says(taught, "The old fox eats", " fish") and says(taught, "The old owl eats", " grass")
