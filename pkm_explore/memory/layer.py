@@ -14,7 +14,6 @@ from pkm_explore.memory.query_norm import NORMS
 from pkm_explore.memory.resettable import Resettable
 from pkm_explore.memory.search import TopK, product_topk
 from pkm_explore.memory.values import ValueTable
-from pkm_explore.products import FastLinear
 
 
 class ProductKeyMemory(Resettable):
@@ -49,7 +48,7 @@ class ProductKeyMemory(Resettable):
         if values is not None and (not isinstance(values, ValueTable) or tuple(values.shape) != table_shape):
             raise UserError(f"values must be another layer's `.values`, of shape {table_shape}")
 
-        self.query = FastLinear(dim, heads * key_dim)
+        self.query = nn.Linear(dim, heads * key_dim)
         self.query_norm = NORMS[query_norm](heads, key_dim)
         key_shape = (heads, config.slots, key_dim) if flat_keys else (heads, 2, sub_keys, key_dim // 2)
         self.keys = nn.Parameter(torch.empty(key_shape))
@@ -57,8 +56,8 @@ class ProductKeyMemory(Resettable):
         self.reset_own_tensors()
         self.values = ValueTable(*table_shape) if values is None else values
         if gate:
-            self.gate_in = FastLinear(dim, out_dim, bias=False)
-            self.gate_out = FastLinear(out_dim, out_dim, bias=False)
+            self.gate_in = nn.Linear(dim, out_dim, bias=False)
+            self.gate_out = nn.Linear(out_dim, out_dim, bias=False)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """`mask` has x's leading shape and is False at padding, which gives zeros and leaves no mark on training."""
