@@ -44,6 +44,8 @@ class ValueTable(Resettable):
 
 
 def weighted_sum(table: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
+    if table.dtype == torch.bfloat16 and weights.requires_grad:  # on CUDA, embedding_bag lacks this gradient
+        return torch.einsum("br,brw->bw", weights, F.embedding(slots, table))
     sums = fast_weighted_sum(table, slots, weights)
     return F.embedding_bag(slots, table, per_sample_weights=weights, mode="sum") if sums is None else sums
 

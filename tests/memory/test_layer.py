@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from pkm_explore.memory import ProductKeyMemory, explain_lookup
 from pkm_explore.memory.config import QUERY_NORMS
 from pkm_explore.memory.probe import probing
+from pkm_explore.memory.values import ValueTable, ask_for_sparse_gradient
 
 VARIANTS = [
     {},
@@ -160,6 +161,24 @@ def test_every_norm_trains_under_autocast(query_norm, dtype):
         output = layer(torch.randn(9, 6)) + layer(torch.randn(9, 6), torch.arange(9) < 5)
     output.square().sum().backward()
     assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in (layer.keys, layer.query.weight))
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_bfloat16_table_has_the_gradients_of_a_precise_one_by_operations_that_cuda_has(sparse, device):
+    rough = ValueTable(25, 6).to(device, torch.bfloat16)
+    precise = copy.deepcopy(rough).double()
+    slots, weights = torch.randint(25, (9, 4), device=device), torch.rand(9, 4, device=device, requires_grad=True)
+    if sparse:
+        ask_for_sparse_gradient(rough.weight)
+
+    def gradients(table):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            found = torch.autograd.grad(table(slots, weights).square().sum(), (weights, table.weight))
+        calls_missing_operation = any("per_sample_weights_backward" in event.name for event in profile.events())
+        assert calls_missing_operation == (table is precise)
+        return [gradient.to_dense().double() for gradient in found]
+
+    assert_close(gradients(rough), gradients(precise), atol=0.03, rtol=0.03)
 
 
 def test_sphering_whitens_correlated_queries_and_freezes_at_evaluation():
