@@ -5,11 +5,10 @@ import gzip
 import io
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import BinaryIO, cast
-
-import chardet
 
 from pkm_explore.errors import UserError
 
@@ -111,8 +110,7 @@ def _decode(blocks: Iterator[bytes], encoding: str | None, on_guess: Callable[[s
             return
         sample = block + next(blocks, b"")
         blocks = chain([sample], blocks)
-        guess = chardet.detect(sample, include_encodings=USUAL_ENCODINGS, compat_names=False, no_match_encoding=None)
-        encoding = guess["encoding"] or "utf-8"
+        encoding = _guess_encoding(sample, reaches_the_end=len(sample) < 2 * BLOCK)
         if on_guess and not encoding.startswith("utf"):
             on_guess(encoding)
     try:
@@ -124,3 +122,14 @@ def _decode(blocks: Iterator[bytes], encoding: str | None, on_guess: Callable[[s
             line += error.object[: error.start].count(b"\n")
         message = f"line {line} is not {encoding} text: unless this is a binary file, {ADVICE}"
         raise UserError(message, settings=["encoding"]) from error
+
+
+def _guess_encoding(sample: bytes, reaches_the_end: bool) -> str:
+    with suppress(UnicodeDecodeError):
+        # Other encodings are hardly ever valid UTF-8, except UTF-16 and UTF-32, which give themselves away by zeros.
+        if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(sample, final=reaches_the_end):
+            return "utf-8"
+    import chardet
+
+    guess = chardet.detect(sample, include_encodings=USUAL_ENCODINGS, compat_names=False, no_match_encoding=None)
+    return guess["encoding"] or "utf-8"
