@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from functools import cache, lru_cache
-from importlib.metadata import distribution
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +11,6 @@ from typing import NamedTuple
 PARTIAL = "\ufffd"  # what the vocabulary has for a token that holds only some of a character's bytes
 CHARACTERS = 0x110000  # in Unicode
 _MARKS = {" ": "␣", "\n": "↵", "\t": "⇥", "\r": "␍"}
-# On the list of unfit words, but harmless in ordinary prose, and too common to lose.
-HARMLESS = {"fat", "god", "hemp", "kill", "maxi", "oral", "organ", "pot", "stroke", "strip", "ugly", "weed"}
 
 
 class Label(NamedTuple):
@@ -74,9 +71,9 @@ def _visible(text: str) -> str:
 
 @cache
 def unfit_words() -> frozenset[str]:
-    """Slurs and sexual terms, which no label shows. The list is that of the package better-profanity."""
-    file = distribution("better-profanity").locate_file("better_profanity/profanity_wordlist.txt")
-    return frozenset(Path(str(file)).read_text(encoding="utf-8").lower().splitlines()) - HARMLESS
+    """Slurs and sexual terms, which no label shows."""
+    lines = Path(__file__).with_name("unfit_words.txt").read_text(encoding="utf-8").splitlines()
+    return frozenset(line for line in lines if not line.startswith("#"))
 
 
 def is_fit(text: str) -> bool:
