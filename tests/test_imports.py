@@ -10,6 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "pkm_explore"
 LEVELS = [
     {"errors", "heap", "products", "progress", "wording"},
     {"memory", "attention", "text"},
+    {"sheets"},
     {"models"},
     {"analysis"},
 ]

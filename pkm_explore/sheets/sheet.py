@@ -1,0 +1,157 @@
+"""A sheet has a row for each subject and a column for each kind of fact. Each filled cell is one fact."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from operator import itemgetter
+from random import Random
+from typing import Any, NamedTuple
+
+from pkm_explore.sheets.forms import (
+    GENERIC_FORMS,
+    NAME,
+    SUBJECT,
+    alternatives,
+    filled,
+    is_question,
+    settled,
+    words_of,
+)
+
+OWN_FORM_SHARE, OTHER_NAME_SHARE, TITLE_SHARE = 0.7, 0.3, 0.12
+Words = tuple[str, ...]
+
+
+class Column(NamedTuple):
+    names: tuple[str, ...]
+    """Its heading, and then any other names, such as "money" for "currency"."""
+    forms: tuple[str, ...] = ()
+    """Forms of its own, which are used beside the generic ones."""
+    titles: tuple[str, ...] = ()
+    """Longer ways to name its subjects, such as "the city of {subject}"."""
+
+    def any_wording(self, chance: Random) -> str:
+        """One of its forms, settled, with its gaps still open."""
+        forms = self.forms if self.forms and chance.random() < OWN_FORM_SHARE else GENERIC_FORMS
+        wording = settled(chance.choice(forms), chance.choice)
+        if self.titles and chance.random() < TITLE_SHARE:
+            return wording.replace(SUBJECT, settled(chance.choice(self.titles), chance.choice))
+        return wording
+
+    def any_name(self, chance: Random) -> str:
+        return self.names[0] if chance.random() < 0.5 else chance.choice(self.names)
+
+
+class Row(NamedTuple):
+    names: tuple[str, ...]
+    """Its subject, and then any other names, such as "UK"."""
+    values: dict[str, str]
+    """The filled cells, by the column's heading."""
+    emphasis: float = 1.0
+    """How often training shows its facts, compared with those of an ordinary row."""
+
+    def any_name(self, chance: Random) -> str:
+        return chance.choice(self.names[1:]) if self.names[1:] and chance.random() < OTHER_NAME_SHARE else self.names[0]
+
+
+class Cell(NamedTuple):
+    row: Row
+    column: Column
+
+    @property
+    def value(self) -> str:
+        return self.row.values[self.column.names[0]]
+
+    def worded(self, wording: str, subject: str, name: str) -> tuple[str, str, str]:
+        """(prompt, answer, subject). The "the" of "the yen" goes into a sentence's opening, and is not the answer."""
+        prompt, answer = filled(wording, subject, name), self.value.removeprefix("the ")
+        if answer != self.value and not is_question(wording):
+            prompt += " the"
+        return prompt, f" {answer}", subject if subject in prompt else prompt[: len(subject)]
+
+    def first_wording(self) -> tuple[str, str, str]:
+        form = (self.column.forms or GENERIC_FORMS)[0]
+        return self.worded(_first_choices(form), self.row.names[0], self.column.names[0])
+
+    def any_wording(self, chance: Random) -> tuple[str, str, str]:
+        return self.worded(self.column.any_wording(chance), self.row.any_name(chance), self.column.any_name(chance))
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    columns: tuple[Column, ...]
+    rows: tuple[Row, ...]
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        """The filled ones, row by row."""
+        return [cell for row in self.rows for cell in self.cells_of(row)]
+
+    def cells_of(self, row: Row) -> list[Cell]:
+        return [Cell(row, column) for column in self.columns if column.names[0] in row.values]
+
+    def find(self, prompt: str) -> Cell | None:
+        """The cell that a prompt asks for in one of the sheet's forms, however carelessly it was typed."""
+        words = words_of(prompt)
+        for start, end, row in self._names_in(words):
+            for after in (words[end:], words[end:-1]) if words[-1] == "the" else (words[end:],):
+                for column in self._columns_by_frame.get((words[:start], after), ()):
+                    if column.names[0] in row.values:
+                        return Cell(row, column)
+        return None
+
+    def has_subject(self, name: str) -> bool:
+        return words_of(name) in self._rows_by_name
+
+    def rows_named_in(self, text: str) -> list[Row]:
+        """The rows whose subjects a text mentions, with the longest name first."""
+        return list({id(row): row for _, _, row in self._names_in(words_of(text))}.values())
+
+    def _names_in(self, words: Words) -> Iterator[tuple[int, int, Row]]:
+        for length in range(min(len(words), self._longest_name), 0, -1):
+            for start in range(len(words) - length + 1):
+                for row in self._rows_by_name.get(words[start : start + length], ()):
+                    yield start, start + length, row
+
+    @cached_property
+    def _rows_by_name(self) -> dict[Words, list[Row]]:
+        rows = defaultdict(list)
+        for row in self.rows:
+            for name in row.names:
+                rows[words_of(name)].append(row)
+        return rows
+
+    @cached_property
+    def _longest_name(self) -> int:
+        return max(map(len, self._rows_by_name), default=0)
+
+    @cached_property
+    def _columns_by_frame(self) -> dict[tuple[Words, Words], list[Column]]:
+        """A frame is the words before a subject and the words after it."""
+        columns = defaultdict(list)
+        for column in self.columns:
+            wordings = [
+                wording.split(SUBJECT) for form in column.forms + GENERIC_FORMS for wording in alternatives(form)
+            ]
+            frames = {
+                (words_of(before.replace(NAME, name)), words_of(after.replace(NAME, name)))
+                for before, after in wordings
+                for name in (column.names if NAME in before + after else column.names[:1])
+            }
+            for frame in frames:
+                columns[frame].append(column)
+        return columns
+
+    def as_json(self) -> dict[str, Any]:
+        return {"columns": self.columns, "rows": self.rows}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Sheet":
+        columns = tuple(Column(*map(tuple, column)) for column in stored["columns"])
+        return cls(columns, tuple(Row(tuple(names), values, emphasis) for names, values, emphasis in stored["rows"]))
+
+
+@cache
+def _first_choices(form: str) -> str:
+    return settled(form, itemgetter(0))
