@@ -5,7 +5,8 @@ import pkgutil
 import re
 import textwrap
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -149,13 +150,34 @@ def expect(yours: Any, expected: Any, case: dict[str, Any], *slips: tuple[Any, s
     elif isinstance(expected, Tensor) and yours.shape != expected.shape:
         otherwise = f"The result has the shape {tuple(yours.shape)}, and should have {tuple(expected.shape)}."
     message = next((name for result, name in slips if same(yours, result)), otherwise)
-    raise Mistake(message, **case, yours=yours, expected=expected)
+    case = case | {"yours": yours, "expected": expected}
+    if same(yours, expected, 0.01):  # so near that the two may be printed alike
+        case["largest difference"] = f"{(torch.as_tensor(yours) - torch.as_tensor(expected)).abs().max():.0e}"
+    raise Mistake(message, **case)
 
 
 def must_be_a_tensor(yours: Any, what: str = "numbers") -> None:
     """`expect` accepts a list of the right numbers. Call this after it where a lesson's later cells cannot use one."""
     if not isinstance(yours, Tensor):
-        raise Mistake(f"The {what} are right, but the lesson needs them as one tensor. Use `torch.tensor`.")
+        raise Mistake(f"The {what} are right, but later cells need them as one tensor. Use `torch.tensor`.")
+
+
+def must_be_slots(yours: Any) -> None:
+    """`gather` and `one_hot` take no other kind of whole number, and a later answer may use them."""
+    must_be_a_tensor(yours, "slots")
+    if yours.dtype != torch.long:
+        raise Mistake("Slots index a table, so they must be whole numbers of the type `torch.long`.", dtype=yours.dtype)
+
+
+@contextmanager
+def later_use(how: str) -> Iterator[None]:
+    """Inside it, a check uses an answer as later cells will, so that one which passes cannot crash them."""
+    try:
+        yield
+    except Mistake:
+        raise
+    except Exception as error:
+        raise Mistake(f"It is right on simple cases, but fails when {how}.", error=repr(error)) from None
 
 
 def _written(case: dict[str, Any]) -> str:

@@ -1,12 +1,13 @@
 """The homework's checks. Students can read this file, so it judges by brute force and by properties alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect, same, several
+from pkm_explore.course.checking import Mistake, exercise, expect, must_be_a_tensor, same, several
 from pkm_explore.course.watching import WorkMeter
 
 
@@ -79,6 +80,7 @@ def captured_mass(answer: Callable[..., Any]) -> None:
             (square, "This is the mass of all k × k candidates, not of the k winners."),
             otherwise="This is not the share of the full softmax that the best k slots hold.",
         )
+        must_be_a_tensor(yours)
     large = torch.randn(2, 1, 1000)
     with _budget(1000**2):
         answer(*large, 8)
@@ -116,6 +118,8 @@ def smallest_edit(answer: Callable[..., Any]) -> None:
     for slots, weights, change, rows in [*by_hand, *(_random_reads(1) for _ in range(4))]:
         edit = answer(slots[0].clone(), weights[0].clone(), change.clone(), rows)
         _judge_edit(edit, slots, weights, change, rows)
+    with _large_table() as rows:
+        answer(slots[0], weights[0], change, rows)
 
 
 @exercise(points=8)
@@ -124,6 +128,16 @@ def guarded_edit(answer: Callable[..., Any]) -> None:
     for slots, weights, change, rows in [by_hand, *(_random_reads(tokens) for tokens in (2, 3, 5, 4))]:
         edit = answer(slots.clone(), weights.clone(), change.clone(), rows)
         _judge_edit(edit, slots, weights, change, rows)
+    with _large_table() as rows:
+        answer(slots, weights, change, rows)
+
+
+@contextmanager
+def _large_table(rows: int = 2000) -> Iterator[int]:
+    """The next cell edits a real table, for which a matrix of rows × rows would take a gigabyte."""
+    advice = "It is right on small tables, but builds a matrix of rows × rows, which is too large for a real one."
+    with WorkMeter(rows**2, Mistake(advice, table_rows=rows)):
+        yield rows
 
 
 def _random_reads(tokens: int) -> tuple[Tensor, Tensor, Tensor, int]:

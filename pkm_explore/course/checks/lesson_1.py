@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pkm_explore.course.checking import Mistake, exercise, expect, several
+from pkm_explore.course import own_layer
+from pkm_explore.course.checking import Mistake, exercise, expect, later_use, several
 from pkm_explore.course.watching import WorkMeter
 
 
@@ -25,6 +26,21 @@ def differentiable(answer: Callable[..., Tensor], **inputs: Tensor) -> None:
             f"The numbers are right, but no gradient reaches {' or '.join(cut_off)}, so a layer could not learn with "
             "it. Keep to tensor operations, without .item(), .tolist() or .detach()."
         )
+
+
+def in_a_layer(
+    half_scores: Callable[..., Any] = own_layer.half_scores,
+    product_search: Callable[..., Any] = own_layer.product_search,
+    read_values: Callable[..., Any] = own_layer.read_values,
+) -> None:
+    """Takes a backward pass through the layer of lessons 3 and 11, with the library's parts around the given one."""
+    keys, values = nn.Parameter(torch.randn(2, 2, 3, 2)), nn.Parameter(torch.randn(9, 6))
+    with later_use("lesson 3 gives it one head's slice of a larger tensor, and trains a float32 model through it"):
+        queries = nn.Linear(4, 4)(torch.randn(5, 2, 4))
+        found = [product_search(*half_scores(queries[:, h], keys[h, 0], keys[h, 1]), 2) for h in range(2)]
+        scores, slots = (torch.stack(part, dim=1) for part in zip(*found, strict=True))
+        y = sum(read_values(values, slots[:, h], scores[:, h]) for h in range(2))
+        nn.Linear(6, 1)(y).sum().backward()
 
 
 def sparse(answer: Callable[[Tensor], Any], width: int, advice: str) -> None:
@@ -121,6 +137,7 @@ def read_values(answer: Callable[..., Any]) -> str:
         )
     sparse(lambda table: answer(table, slots, scores), 6, "Fetch only the rows that `slots` names.")
     differentiable(lambda values, scores: answer(values, slots, scores), values=values, scores=scores)
+    in_a_layer(read_values=answer)
     return "This is the first part of your layer."
 
 
@@ -137,5 +154,9 @@ def lookup_cost(answer: Callable[..., Any]) -> str:
             (N * d + k * d_q, "The widths are exchanged: a key has d_q numbers, and a value has d."),
             (2 * (N * d_q + k * d), "Count a multiplication and its addition as one multiply-add."),
             otherwise="Count one multiply-add for each number of each key scored, and of each value read.",
+        )
+    with later_use("the next cell gives it N = 0, to count the read alone"):
+        expect(
+            answer(0, 8, 4, 5), 40, {"N": 0, "k": 8, "d_q": 4, "d": 5}, otherwise="With N = 0, count the read alone."
         )
     return "The first term grows with the table, and the second does not."

@@ -1,12 +1,16 @@
 """Checks for lesson 10: attribution, and sparse memory finetuning."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect, must_be_a_tensor, same
+from pkm_explore.course.checking import Mistake, exercise, expect, later_use, must_be_a_tensor, same
+
+NO_VMAP = "A model cannot run under `vmap`, so use a loop"
 
 
 @exercise(points=2)
@@ -19,25 +23,53 @@ def integrated_gradients(answer: Callable[..., Any]) -> str:
         ("tanh(3 * v[0] + v[1] - v[2] / 2)", lambda v: (gains @ v).tanh(), lambda t: gains / (3.5 * t).cosh() ** 2, 5),
     ]
     for written, f, gradient, steps in cases:
-        edges = torch.linspace(0, 1, steps + 1)
-        at_edges, at_middles = (torch.stack([gradient(t) for t in ts]) for ts in (edges, edges[1:] - 0.5 / steps))
-        at_even_places = torch.stack([gradient(t) for t in torch.linspace(0, 1, steps)])
-        count, off_centre = at_edges.shape[1], "Take each gradient in the middle of its step, at (s + 0.5) / steps."
-        yours = answer(f, count, steps)
+        middles = (torch.arange(steps) + 0.5) / steps
+        at_middles, tried = torch.stack([gradient(t) for t in middles]), set[float]()
+        count = at_middles.shape[1]
+        yours, case = answer(_noting(f, tried), count, steps), {"f(v)": written, "count": count, "steps": steps}
+        if tried and not same(yours, at_middles.mean(0)) and not same(sorted(tried), middles):
+            if tried == {1}:
+                raise Mistake("This is the gradient at full volume alone. Take the mean over the whole way up.", **case)
+            message = "The volumes are wrong. Take each gradient in the middle of its step, at (s + 0.5) / steps."
+            raise Mistake(message, **case, your_volumes=sorted(tried), expected=middles)
         expect(
             yours,
             at_middles.mean(0),
-            {"f(v)": written, "count": count, "steps": steps},
-            (at_edges[-1], "This is the gradient at full volume alone. Take the mean over the whole way up."),
+            case,
             (at_middles.sum(0), "This is the sum of the gradients. Divide by the number of steps."),
             (at_middles[-1] / steps, "Only the last step counts. Add each step's gradient to the total."),
             (at_middles.cumsum(0).mean(0), "`backward` adds to `.grad`, so old gradients count again. Clear it."),
             (at_middles.mean(0).sum(), "The slots have been added together. Return one number for each."),
-            *((part.mean(0), off_centre) for part in (at_edges[:-1], at_edges[1:], at_edges, at_even_places)),
             otherwise="At each step give all the slots the same volume, and take the gradient. Return the mean.",
         )
         must_be_a_tensor(yours)
+    values, log_probability = _real_model()
+    with later_use(f"the next cell gives it an f that runs a real model. {NO_VMAP}"):
+        answer(lambda volumes: log_probability(volumes[:, None] * values), len(values), 2)
     return "With enough steps, the credits add up to the whole rise of f."
+
+
+def _noting(f: Callable[[Tensor], Tensor], tried: set[float]) -> Callable[[Tensor], Tensor]:
+    """The same function, which adds the volumes that it is given to `tried`."""
+
+    def noted(volumes: Tensor) -> Tensor:
+        with suppress(RuntimeError):  # under vmap, numbers cannot be looked at
+            tried.update(round(volume.item(), 5) for volume in volumes.flatten())
+        return f(volumes)
+
+    return noted
+
+
+@cache
+def _real_model() -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """A few rows of `tiny`, and an answer's log-probability as a function of those rows."""
+    from pkm_explore import Fact, load
+    from pkm_explore.course.fact_work import log_probabilities
+
+    model, fact = load("tiny", "cpu"), Fact("A lion is larger", " than")
+    slots = model.trace(fact.prompt).slots[-1, 0, :4]
+    values = model.values(slots)
+    return values, lambda rows: log_probabilities(model.add_to_values(slots, rows - values), [fact])[0]
 
 
 @exercise(points=2)
@@ -86,6 +118,17 @@ def sparse_finetune(answer: Callable[..., Any]) -> str:
         cases.append((torch.randn(rows, 4), torch.rand(5, rows), torch.randn(5, 4), torch.rand(rows), t, steps, 0.05))
     for case in cases:
         _check_finetuning(answer, *case)
+    values, log_probability = _real_model()
+    with later_use("the next cell asks for every row, so that t = R"):
+        _check_finetuning(answer, torch.randn(3, 4), torch.rand(5, 3), torch.randn(5, 4), torch.rand(3), 3, 2, 0.05)
+    with later_use("the next cell gives it scores that tie"):
+        tied = torch.tensor([1.0, 2, 1, 1])
+        moved = answer(torch.sum, torch.zeros(4, 1), tied.clone(), 2, 1, 1.0).flatten() != 0
+        if sorted(tied[moved].tolist()) != [1, 2]:
+            message = "When scores tie, as counts of reads do, exactly t rows must still move. Choose them with `topk`."
+            raise Mistake(message, scores=tied, t=2, moved=moved)
+    with later_use(f"the next cell gives it a loss that runs a real model. {NO_VMAP}"):
+        answer(lambda rows: -log_probability(rows), values.clone(), torch.arange(4.0), 2, 2, 0.1)
     return "The other rows are exactly as they were, so a token that reads none of the chosen ones cannot be affected."
 
 
@@ -129,5 +172,6 @@ def _check_finetuning(
         ),
         otherwise="Take `steps` steps of plain gradient descent, each on the t rows with the highest scores only.",
     )
+    must_be_a_tensor(yours)
     if not same(given, values):
         raise Mistake("The result is right, but the caller's `values` changed too. Work on `values.clone()`.")

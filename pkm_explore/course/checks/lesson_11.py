@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect, must_be_a_tensor, same
+from pkm_explore.course.checking import Mistake, exercise, expect, must_be_slots, same
+from pkm_explore.course.checks.lesson_3 import loaded, same_gradients, trains
 from pkm_explore.course.watching import WorkMeter
 from pkm_explore.memory import ProductKeyMemory
 
@@ -42,7 +43,7 @@ def MyPeer(answer: Callable[..., Any]) -> str:
     for T, d, n, heads, k, d_q in ((2, 3, 3, 2, 3, 4), (4, 4, 7, 4, 4, 8), (1, 8, 12, 3, 5, 10)):
         library = ProductKeyMemory(d, n, heads, k, d_q, query_norm="batch").eval()
         patterns, x = torch.randn(n * n, d, requires_grad=True), torch.randn(T, d)
-        yours = _loaded(answer(d, n, heads, k, d_q), library.state_dict() | {"patterns.weight": patterns})
+        yours = loaded(answer(d, n, heads, k, d_q), library.state_dict() | {"patterns.weight": patterns})
         scores, slots = library.search(library.queries(x))
         weights, matches = scores.softmax(-1), (patterns[slots] * x[:, None, None]).sum(-1)
         neurons, values = F.gelu(matches), library.values.weight[slots]
@@ -60,6 +61,9 @@ def MyPeer(answer: Callable[..., Any]) -> str:
             (weights * F.gelu((values * x[:, None, None]).sum(-1)), "The neuron should compare x with its pattern."),
         ]
         output, expected = yours(x.clone()), _weighted(weights * neurons, values)
+        by_tanh = _weighted(weights * F.gelu(matches, approximate="tanh"), values)
+        if same(output, by_tanh, 1e-5):  # GPT-2's form of GELU is as good
+            expected = by_tanh
         expect(
             output,
             expected,
@@ -67,7 +71,8 @@ def MyPeer(answer: Callable[..., Any]) -> str:
             *((_weighted(shares, values), message) for shares, message in slips),
             otherwise="Each slot that is read should add its weight × GELU(its pattern · x) × its value.",
         )
-        _same_gradients(yours, output, dict(library.named_parameters()) | {"patterns.weight": patterns}, expected)
+        same_gradients(yours, output, dict(library.named_parameters()) | {"patterns.weight": patterns}, expected)
+    trains(yours, torch.randn(7, d))
     large = answer(4, 80, 2, 2, 4).eval()
     with WorkMeter() as work:
         large(torch.randn(2, 4))
@@ -106,7 +111,7 @@ def ngram_slots(answer: Callable[..., Any]) -> str:
             (numbers // divisors, "This is the quotient. The slot is the remainder, `%`."),
             otherwise="Read each token's n-gram as one number, and take its remainder by each head's size.",
         )
-        must_be_a_tensor(yours, "slots")
+        must_be_slots(yours)
     return "It needs no weights and no search, so the slots are known before the model has run."
 
 
@@ -117,7 +122,7 @@ def MyEngram(answer: Callable[..., Any]) -> str:
         W_K, W_V = (torch.randn(d, d).div(d**0.5).requires_grad_() for _ in range(2))
         weights = {f"tables.{head}.weight": table for head, table in enumerate(tables)}
         weights |= {"key.weight": W_K, "value.weight": W_V}
-        yours = _loaded(answer(d, list(sizes)), weights)
+        yours = loaded(answer(d, list(sizes)), weights)
         x, slots = torch.randn(T, d), torch.stack([torch.randint(size, (T,)) for size in sizes], dim=1)
         read = torch.cat([table[slots[:, head]] for head, table in enumerate(tables)], dim=1)
         products, value = x * (read @ W_K.T), read @ W_V.T
@@ -140,26 +145,10 @@ def MyEngram(answer: Callable[..., Any]) -> str:
             (expected + x, "Return the memory's output alone. The transformer adds it to x."),
             otherwise="Lay the heads' rows end to end to make r. The output is the gate times `self.value(r)`.",
         )
-        _same_gradients(yours, output, weights, expected)
+        same_gradients(yours, output, weights, expected)
+    trains(yours, x, slots)
     return "The tokens choose what is read, and the state decides how much of it gets through."
 
 
 def _weighted(shares: Tensor, values: Tensor) -> Tensor:
     return (shares[..., None] * values).sum((1, 2))
-
-
-def _loaded(layer: nn.Module, weights: dict[str, Any]) -> nn.Module:
-    try:
-        layer.load_state_dict(weights)
-    except RuntimeError as error:
-        raise Mistake("The check's weights do not fit: leave __init__ as it was given.", error=error) from None
-    return layer.eval()
-
-
-def _same_gradients(yours: nn.Module, output: Tensor, weights: dict[str, Tensor], expected: Tensor) -> None:
-    if output.requires_grad:
-        output.square().sum().backward()
-    expected.square().sum().backward()
-    for name, weight in weights.items():
-        if not same(yours.get_parameter(name).grad, weight.grad, 1e-3):
-            raise Mistake(f"The output is right, but the gradient of {name} is not. Is something detached?")

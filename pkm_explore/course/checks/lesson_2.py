@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect, same
-from pkm_explore.course.checks.lesson_1 import differentiable, pair
+from pkm_explore.course.checking import Mistake, exercise, expect, later_use, must_be_a_tensor, must_be_slots, same
+from pkm_explore.course.checks.lesson_1 import differentiable, in_a_layer, pair
 from pkm_explore.course.watching import WorkMeter
 from pkm_explore.memory import flat_topk
 
@@ -40,6 +40,7 @@ def half_scores(answer: Callable[..., Any]) -> str:
             otherwise="a is right, but b[t, j] should be the dot product of B[j] with the second half of queries[t].",
         )
     differentiable(lambda *parts: torch.cat(list(answer(*parts))), queries=queries, A=A, B=B)
+    in_a_layer(half_scores=answer)
     return "2n scores now stand for all n² slots."
 
 
@@ -78,8 +79,7 @@ def _search_case(answer: Callable[..., Any], a: Tensor, b: Tensor, k: int) -> No
         ),
         otherwise="The scores are right, but they are not those of these slots. Slot i * n + j scores a[i] + b[j].",
     )
-    if slots.is_floating_point():
-        raise Mistake("Slot numbers index a table, so they must be whole numbers. Use // and not /.", dtype=slots.dtype)
+    must_be_slots(slots)
 
 
 @exercise(points=2)
@@ -95,6 +95,11 @@ def product_search(answer: Callable[..., Any]) -> str:
         message = "The answer is right, but it scores all n² slots. Take each half's best k first, and add only those."
         raise Mistake(message, n=100, k=3, numbers_computed=work.total)
     differentiable(lambda a, b: answer(a, b, 3)[0], a=a, b=b)
+    with later_use("scores tie, as they sometimes do in training"):
+        slots = answer(torch.zeros(2, 4), torch.zeros(2, 4), 3)[1]
+        if [len(row.unique()) for row in slots] != [3, 3]:
+            raise Mistake("When scores tie, it must still return k different slots.", k=3, yours=slots)
+    in_a_layer(product_search=answer)
     return "It finds what brute force finds, without scoring every slot."
 
 
@@ -202,4 +207,6 @@ def nearest_product(answer: Callable[..., Any]) -> str:
             (first.mean(0), "A is right, but B should fit the second halves."),
             otherwise="A is right, but B[j] should be as near as possible to the second halves in column j.",
         )
+        must_be_a_tensor(A)
+        must_be_a_tensor(B)
     return "Each sub-key is a compromise between n slots."

@@ -1,12 +1,13 @@
 """Checks for lesson 3, the layer."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pkm_explore.course.checking import Mistake, exercise, expect, same
+from pkm_explore.course.checking import Mistake, exercise, expect, later_use, must_be_a_tensor, same
 from pkm_explore.course.checks.lesson_1 import pair, sparse
 from pkm_explore.course.watching import WorkMeter
 from pkm_explore.memory import ProductKeyMemory, TopK
@@ -161,6 +162,7 @@ def _check_layer(yours: Any, library: ProductKeyMemory, x: Tensor) -> None:
         otherwise="search gives other scores than the library's. Head h has A = keys[h, 0] and B = keys[h, 1].",
     )
     expect(slots, best.slots, case, otherwise="search gives the right scores, but not their slots.")
+    must_be_a_tensor(slots, "slots")
     expected, rows = library(x), library.values.weight[best.slots]
     together = (best.scores.flatten(1).softmax(-1)[..., None] * rows.flatten(1, 2)).sum(1)
     output = yours(x.clone())
@@ -173,12 +175,34 @@ def _check_layer(yours: Any, library: ProductKeyMemory, x: Tensor) -> None:
         (expected + x, "Return the read alone. The transformer adds it to x."),
         otherwise="search is right, but forward should give the sum of every head's read.",
     )
+    same_gradients(yours, output, dict(library.named_parameters()), expected)
+
+
+def loaded(layer: nn.Module, weights: dict[str, Any]) -> nn.Module:
+    try:
+        layer.load_state_dict(weights)
+    except RuntimeError as error:
+        raise Mistake("The check's weights do not fit: leave __init__ as it was given.", error=error) from None
+    return layer.eval()
+
+
+def same_gradients(yours: nn.Module, output: Tensor, weights: dict[str, Any], expected: Tensor) -> None:
     if output.requires_grad:
         output.square().sum().backward()
     expected.square().sum().backward()
-    for name, weight in library.named_parameters():
+    for name, weight in weights.items():
         if not same(yours.get_parameter(name).grad, weight.grad, 1e-3):
-            raise Mistake(f"The output is right, but the gradient of {name} is not. Is something detached?", **case)
+            raise Mistake(f"The output is right, but the gradient of {name} is not. Is something detached?")
+
+
+def trains(layer: nn.Module, *inputs: Tensor) -> None:
+    """Takes two backward passes in training mode, and then asks for fewer tokens without gradients."""
+    following = nn.Linear(inputs[0].shape[1], 1)
+    with later_use("the next cells train it in a float32 model, on a whole batch at once"):
+        for _ in range(2):
+            following(layer.train()(*inputs)).mean().backward()
+        with torch.no_grad():
+            layer.eval()(*(part[:2] for part in inputs))
 
 
 @exercise(points=3)
@@ -188,11 +212,10 @@ def MyMemory(answer: Callable[..., Any]) -> str:
         # Statistics as after training, or leaving the norm out would not show.
         library.get_buffer("query_norm.running_mean").normal_(std=0.3)
         library.get_buffer("query_norm.running_var").uniform_(0.5, 2)
-        yours = answer(d, n, heads, k, d_q).eval()
-        try:
-            yours.load_state_dict(library.state_dict())
-        except RuntimeError as error:
-            raise Mistake("The library's weights do not fit: leave __init__ as it was given.", error=error) from None
+        yours = loaded(answer(d, n, heads, k, d_q), library.state_dict())
         with torch.enable_grad():
             _check_layer(yours, library, torch.randn(T, d))
+    trains(yours, torch.randn(7, d))
+    with later_use("a later cell copies it into a model"):
+        copy.deepcopy(yours)
     return "It has the library's slots, outputs and gradients."
