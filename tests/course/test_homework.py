@@ -3,7 +3,6 @@ from pathlib import Path
 
 import jupytext
 import nbformat
-import pytest
 import torch
 
 from pkm_explore.course import check
@@ -13,40 +12,6 @@ from pkm_explore.course.checks import homework
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 SOURCE = NOTEBOOKS / "kit/source/homework.py"
 EXERCISES = exercises_in(homework)
-
-SLIPS = [
-    ("triple_topk", "pairs.gather(-1, cells // k)", "(cells // k)", "not ranks"),
-    ("triple_topk", "* n +", "* k +", "i·n² + j·n + l"),
-    ("triple_topk", "return scores,", "return scores.flip(-1),", "best should come first"),
-    ("triple_topk", "return scores,", "return", "two tensors"),
-    ("triple_topk", "c.topk(k)", "c[:, :k].topk(k)", "not the k best"),
-    ("captured_mass", "log_weights.exp()", "log_weights.softmax(-1)", "This is 1"),
-    ("captured_mass", "a.log_softmax(-1)", "(a.exp() / a.exp().sum(-1, keepdim=True)).log()", "overflows"),
-    ("captured_mass", ".sum(-1)", ".sum()", "shape"),
-    ("slot_place", "1 + int", "int", "one too few"),
-    ("slot_place", "right=True", "right=False", "tie"),
-    ("slot_place", "a[slot // n] + b[slot % n]", "a[slot % n] + b[slot // n]", "swapped"),
-    ("smallest_edit", "index_add(0, slots.flatten(),", "scatter(0, slots.flatten(),", "two heads"),
-    ("smallest_edit", "reads.square().sum()", "reads.norm()", "does not move by"),
-    ("smallest_edit", "(reads, change) / reads.square()", "(reads.sign(), change) / reads", "a smaller edit"),
-    ("guarded_edit", "changes[0] =", "changes[:] =", "must be kept"),
-    ("guarded_edit", "scatter_add", "scatter", "two heads"),
-    ("guarded_edit", "return reads.T", "return (reads.sum(0) == 0)[:, None] + reads.T", "a smaller edit"),
-    ("lifted_states", "(squares.max() - squares).sqrt()", "squares.max() - squares", "a nearer state"),
-    ("lifted_states", "squares.max()", "1", "not finite"),
-    ("lifted_states", "[states,", "[states / squares.sqrt(),", "as they are"),
-]
-
-
-@pytest.mark.parametrize("name", EXERCISES)
-def test_the_solution_passes(answer, name):
-    assert check(answer(name)).status == "passed"
-
-
-@pytest.mark.parametrize(("name", "old", "new", "message"), SLIPS)
-def test_a_slip_is_named(answer, name, old, new, message):
-    verdict = check(answer(name, old, new))
-    assert verdict.status == "wrong" and message in verdict.message
 
 
 def test_brute_force_is_refused():

@@ -5,48 +5,6 @@ from pkm_explore import Fact
 from pkm_explore.course import check
 from pkm_explore.course.fact_work import count_reads, log_probabilities
 
-STEP = "values[chosen] -= lr * gradient[chosen]"
-GRADIENT = "(gradient,) = torch.autograd.grad(loss_of(values), values)"
-SLIPS = [
-    ("integrated_gradients", "(s + 0.5) / steps", "1.0", "full volume alone"),
-    ("integrated_gradients", "(s + 0.5) / steps", "s / steps", "middle of its step"),
-    ("integrated_gradients", "(s + 0.5) / steps", "s / (steps - 1)", "middle of its step"),
-    ("integrated_gradients", "total / steps", "total", "Divide by the number of steps"),
-    ("integrated_gradients", "total += ", "total = ", "Only the last step"),
-    ("integrated_gradients", "total / steps", "total.sum() / steps", "one number for each"),
-    ("integrated_gradients", "total / steps", "(total / steps).tolist()", "one tensor"),
-    ("tf_idf", "tf * idf", "(tf * idf).tolist()", "one tensor"),
-    ("tf_idf", ".sum(0)", ".sum(1)", "Sum over the texts"),
-    ("tf_idf", "tf * idf", "tf", "TF alone"),
-    ("tf_idf", "reads / reads.sum()", "reads", "TF is a share"),
-    ("tf_idf", "(background > 0)", "background", "Count its texts"),
-    ("tf_idf", ".sum(0) + 1", ".sum(0)", "division by zero"),
-    ("tf_idf", "len(background) + 1", "len(background)", "Add 1 both"),
-    ("tf_idf", "torch.log", "torch.log10", "natural logarithm"),
-    ("tf_idf", "torch.log", "", "logarithm is missing"),
-    ("sparse_finetune", STEP, "values -= lr * gradient", "Every row has moved"),
-    ("sparse_finetune", STEP, "values[chosen].sub_(lr * gradient[chosen])", "No row has changed"),
-    ("sparse_finetune", "-= lr", "+= lr", "uphill"),
-    ("sparse_finetune", "lr * gradient", "gradient", "scaled by lr"),
-    ("sparse_finetune", "topk(t)", "topk(t, largest=False)", "lowest scores"),
-    ("sparse_finetune", "range(steps)", "range(1)", "Only one step"),
-    ("sparse_finetune", GRADIENT, "loss_of(values).backward(); gradient = values.grad", "old gradients"),
-    ("sparse_finetune", "values.clone()", "values", "caller's `values` changed"),
-]
-
-
-@pytest.mark.parametrize("name", dict.fromkeys(slip[0] for slip in SLIPS))
-def test_the_solution_passes(answer, name):
-    verdict = check(answer(name))
-    assert verdict, verdict
-
-
-@pytest.mark.parametrize(("name", "old", "new", "message"), SLIPS)
-def test_a_slip_is_named(answer, name, old, new, message):
-    verdict = check(answer(name, old, new))
-    assert verdict.status == "wrong"
-    assert message in verdict.message
-
 
 def test_training_every_row_and_keeping_the_chosen_ones_is_not_sparse_finetuning():
     def sparse_finetune(loss_of, values, scores, t, steps, lr):

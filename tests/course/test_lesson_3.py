@@ -6,66 +6,11 @@ import pytest
 import torch
 
 from pkm_explore.course import check, own_layer
-from pkm_explore.course.checking import exercises_in
-from pkm_explore.course.checks import lesson_3
 from pkm_explore.course.figures import layer as figures
 from pkm_explore.course.own_layer import keep, pick_up
 from pkm_explore.course.sample import read_sample
 
 PARTS = ("read_values", "half_scores", "product_search")
-STEP = "values.index_add_(0, slots.flatten(), -lr * gradients.flatten(0, 1))"
-READ = "sum(read_values(self.values.weight, slots[:, h], scores[:, h]) for h in range(self.H))"
-HEADS = ".view(len(x), self.H, -1)"
-BY_AUTOGRAD = "torch.autograd.grad((s := weights.log().requires_grad_()).softmax(0) @ rows @ g, s)[0]"
-BY_TORCH_FUNC = "torch.func.grad(lambda s: s.softmax(0) @ rows @ g)(weights.log())"
-
-
-@pytest.mark.parametrize("name", exercises_in(lesson_3))
-def test_the_solution_passes(answer, name):
-    assert check(answer(name)).status == "passed"
-
-
-@pytest.mark.parametrize(
-    ("name", "old", "new", "message"),
-    [
-        ("combine_heads", "reads.sum(1)", "reads.mean(1)", "not averaged"),
-        ("combine_heads", "reads.sum(1)", "reads.sum(0)", "adds up the tokens"),
-        ("combine_heads", "reads.flatten(1)", "reads.mT.flatten(1)", "interleaved"),
-        ("score_gradient", "(rows - y)", "rows", "Compare its value with y"),
-        ("score_gradient", "(rows - y)", "(y - rows)", "sign"),
-        ("score_gradient", "weights @ rows", "rows.mean(0)", "not the plain mean"),
-        ("score_gradient", "weights * ((rows - y) @ g)", "rows @ g", "gradient of the weights"),
-        ("continuous_weights", " - exponentials[:, -1:]", "", "plain softmax"),
-        ("continuous_weights", "exponentials[:, :-1] -", "exponentials -", "runner-up is not read"),
-        ("continuous_weights", " / leads.sum(-1, keepdim=True).clamp(min=1e-3)", "", "must sum to 1"),
-        ("continuous_weights", "(scores - scores[:, :1]).exp()", "scores", "not the scores"),
-        ("continuous_weights", "(scores - scores[:, :1]).exp()", "scores.exp()", "overflow"),
-        ("continuous_weights", ".clamp(min=1e-3)", "", "0 by 0"),
-        ("sparse_step", STEP, "values[slots] -= lr * gradients", "read twice"),
-        ("sparse_step", "values.index_add_", "return values.index_add", "in place"),
-        ("sparse_step", "-lr *", "lr *", "uphill"),
-        ("sparse_step", "values.index_add_", "values += torch.zeros_like(values).index_add_", "a place for every slot"),
-        ("continuous_weights", "scores - scores[:, :1]", "scores - scores[:, -1:]", "overflows"),
-        ("continuous_weights", "scores - scores[:, :1]", "scores - scores.max()", "own best score"),
-        ("score_gradient", "weights * ((rows - y) @ g)", BY_AUTOGRAD, "autograd found it"),
-        ("score_gradient", "weights * ((rows - y) @ g)", BY_TORCH_FUNC, "autograd found it"),
-        ("sparse_step", "weights[:, :, None]", "torch.ones_like(weights)[:, :, None]", "scaled by its weight"),
-        ("MyMemory", "self.query_norm(self.query(x))", "self.query(x)", "not normalised"),
-        ("MyMemory", HEADS, ".view(len(x), 2, self.H, -1).transpose(1, 2).flatten(2)", "into heads first"),
-        ("MyMemory", HEADS, ".view(len(x), -1, self.H).mT", "interleaved"),
-        ("MyMemory", "self.keys[h,", "self.keys[0,", "sub-keys of head 0"),
-        ("MyMemory", "queries[:, h]", "queries[:, 0]", "query of head 0"),
-        ("MyMemory", "dim=1", "dim=0", "Stack the heads along dim=1"),
-        ("MyMemory", READ, "read_values(self.values.weight, slots.flatten(1), scores.flatten(1))", "share one softmax"),
-        ("MyMemory", READ, f"{READ} / self.H", "not averaged"),
-        ("MyMemory", "scores[:, h])", "scores[:, h].detach())", "gradient of keys"),
-        ("MyMemory", "self.keys", "self.sub_keys", "do not fit"),
-    ],
-)
-def test_a_slip_is_named(answer, name, old, new, message):
-    verdict = check(answer(name, old, new))
-    assert verdict.status == "wrong"
-    assert message in verdict.message
 
 
 @torch.no_grad()

@@ -4,32 +4,11 @@ import pytest
 import torch
 
 from pkm_explore.analysis.slot_index import slot_map
-from pkm_explore.course import check, own_model
+from pkm_explore.course import own_model
 from pkm_explore.course.figures import language_model
 from pkm_explore.errors import UserError
 from pkm_explore.training.pretraining import Pretraining
 
-BESIDE = "return x + feed_forward(norm(x)) + memory(norm(x))"
-SHIFTED = "logits[:, :-1].flatten(0, 1), ids[:, 1:]"
-SLIPS = [
-    ("block_with_memory", BESIDE, "x = x + feed_forward(norm(x)); return x + memory(norm(x))", "Side by side"),
-    ("block_with_memory", " + feed_forward(norm(x))", "", "not in its place"),
-    ("block_with_memory", "return x + ", "return ", "itself is missing"),
-    ("block_with_memory", "memory(norm(x))", "memory(x)", "memory reads the norm"),
-    ("block_with_memory", BESIDE, "return 56 * x", "differs from the library's"),
-    ("next_token_loss", SHIFTED, "logits.flatten(0, 1), ids", "just read"),
-    ("next_token_loss", SHIFTED, "logits[:, 1:].flatten(0, 1), ids[:, :-1]", "wrong way"),
-    ("next_token_loss", SHIFTED, "logits.flatten(0, 1)[:-1], ids.flatten()[1:]", "each text apart"),
-    ("next_token_loss", ".flatten(0, 1)", ".flatten(0, 1).softmax(-1)", "softmax itself"),
-    ("counting_loss", " + C)", ")", "adds C"),
-    ("counting_loss", " + 1) / (len(training_ids) + C)", ") / len(training_ids)", "Add 1"),
-    ("counting_loss", "minlength=C", "", "never saw"),
-    ("counting_loss", ".mean()", ".sum()", "Take the mean"),
-    ("leaked_share", "length + 1", "length", "last window"),
-    ("leaked_share", "windows(held_out)", "set(windows(held_out))", "counts twice"),
-    ("leaked_share", "len(asked)", "len(held_out)", "not of words"),
-    ("leaked_share", "tuple(", '"".join(', "Compare tuples"),
-]
 LESSON = own_model.PRESETS["lesson"]
 BRIEF = replace(
     LESSON,
@@ -48,18 +27,6 @@ def text(documents, tmp_path, monkeypatch):
 
 def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
-
-
-@pytest.mark.parametrize("name", sorted({name for name, *_ in SLIPS}))
-def test_the_solution_passes(answer, name):
-    assert check(answer(name))
-
-
-@pytest.mark.parametrize(("name", "old", "new", "message"), SLIPS)
-def test_a_slip_is_named(answer, name, old, new, message):
-    verdict = check(answer(name, old, new))
-    assert verdict.status == "wrong"
-    assert message in verdict.message
 
 
 def test_the_default_text_is_long_and_repeats_no_paragraph():

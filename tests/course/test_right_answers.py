@@ -171,7 +171,7 @@ answers(
 answers("MyMemory", AllHeadsAtOnce)
 answers("usage_and_kl", usage_in_plain_python, usage_in_numpy)
 answers("batch_normalise", batch_norm, lambda queries: nn.BatchNorm1d(queries.shape[1])(queries))
-answers("sphere", sphere_by_svd, lambda queries: sphere_by_svd(queries.double()))
+answers("sphere", sphere_by_svd, lambda queries: sphere_by_svd(queries.sub_(queries.mean(0)).double()))
 answers("normalise_real_tokens", lambda q, mask: torch.zeros_like(q).index_put([mask], batch_norm(q[mask])))
 
 # Lessons 5 to 7
@@ -274,7 +274,7 @@ def credit_by_one_backward_pass(f, count, steps):
 
 
 def finetune_with_an_optimizer(loss_of, values, scores, t, steps, lr):
-    table, mask = nn.Parameter(values.clone()), scores >= scores.sort().values[-t]
+    table, mask = nn.Parameter(values.clone()), scores.argsort(descending=True).argsort() < t
     optimizer = torch.optim.SGD([table], lr)
     for _ in range(steps):
         optimizer.zero_grad()
@@ -333,7 +333,7 @@ class EngramByEinsum(nn.Module):
 def hash_by_loops(ids, length, vocabulary, sizes):
     ids = ids.tolist()
     numbers = [sum(ids[t - back] * vocabulary**back for back in range(min(length, t + 1))) for t in range(len(ids))]
-    return torch.tensor([[number % size for size in sizes] for number in numbers], dtype=torch.int32)
+    return torch.tensor([[number % size for size in sizes] for number in numbers])
 
 
 def hash_by_windows(ids, length, vocabulary, sizes):
