@@ -46,6 +46,7 @@ def test_nothing_is_overwritten_and_what_is_missing_comes_back(command, tmp_path
     assert "Copied 1 file " in said and f"Kept your own {first.name}, {third.name}." in said
 
 
+@pytest.mark.lessons
 def test_a_teacher_gets_the_kit_too(command, tmp_path):
     assert "keep it from your students" in command("course", tmp_path, "--no-launch", "--kit").err
     pages = {path.name for path in NOTEBOOKS.glob("kit/*.md")}
@@ -69,6 +70,7 @@ def test_it_does_not_wait_for_torch(tmp_path):
 
 
 @pytest.mark.browser
+@pytest.mark.lessons
 def test_in_jupyterlab_a_slider_changes_its_figure_which_is_saved_as_advice(jupyter_lab, tmp_path):
     from playwright.sync_api import expect
 

@@ -241,7 +241,7 @@ SLIPS += [
 ]
 
 # Lesson 10
-STEP = "values[chosen] -= lr * gradient[chosen]"
+DESCENT = "values[chosen] -= lr * gradient[chosen]"
 GRADIENT = "(gradient,) = torch.autograd.grad(loss_of(values), values)"
 SLIPS += [
     ("integrated_gradients", "(s + 0.5) / steps", "1.0", "full volume alone"),
@@ -263,8 +263,8 @@ SLIPS += [
     ("tf_idf", "len(background) + 1", "len(background)", "Add 1 both"),
     ("tf_idf", "torch.log", "torch.log10", "natural logarithm"),
     ("tf_idf", "torch.log", "", "logarithm is missing"),
-    ("sparse_finetune", STEP, "values -= lr * gradient", "Every row has moved"),
-    ("sparse_finetune", STEP, "values[chosen].sub_(lr * gradient[chosen])", "No row has changed"),
+    ("sparse_finetune", DESCENT, "values -= lr * gradient", "Every row has moved"),
+    ("sparse_finetune", DESCENT, "values[chosen].sub_(lr * gradient[chosen])", "No row has changed"),
     ("sparse_finetune", "-= lr", "+= lr", "uphill"),
     ("sparse_finetune", "lr * gradient", "gradient", "scaled by lr"),
     ("sparse_finetune", "topk(t)", "topk(t, largest=False)", "lowest scores"),

@@ -53,6 +53,7 @@ def test_how_the_slots_are_found(tiny):
 
 
 @pytest.mark.hub
+@pytest.mark.lessons
 def test_where_a_fact_is_kept(atlas):
     report = report_fact(atlas.slots(), KENYA, "Kenya")
     _, token = max(zip(report.attribution.by_token, report.attribution.tokens, strict=True))
