@@ -2,8 +2,9 @@ PYTHON ?= python3
 DIR = my-course
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+TEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: app course setup test test-lessons lint lessons site gpu
+.PHONY: app course setup test test-all test-lessons lint lessons site gpu
 
 app: .venv/app-installed  ## ARGS="--port 9000" passes options on
 	$(BIN)/pkm-explore $(ARGS)
@@ -13,11 +14,14 @@ course: .venv/app-installed  ## DIR=somewhere puts your copy there
 
 setup: .venv/dev-installed
 
-test: .venv/dev-installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+test: .venv/dev-installed  ## the quick tests, which need neither a network nor a browser
+	$(TEST) -m "not (browser or hub or lessons or slow)" $(ARGS)
+
+test-all: .venv/dev-installed  ## every test, those of the lessons included
+	$(TEST) -m "" --durations 20 $(ARGS)
 
 test-lessons: .venv/dev-installed  ## executes the notebooks and checks the site; LESSONS="2 3" picks some
-	$(BIN)/python -m pytest -m lessons $(ARGS)
+	$(TEST) -m lessons $(ARGS)
 
 lessons: .venv/dev-installed  ## writes the notebooks from their sources; LESSONS="2 3" renews those outputs
 	$(BIN)/python -m scripts.lessons

@@ -54,6 +54,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("awkward", AWKWARD.values(), ids=AWKWARD)
 
 
+def pytest_itemcollected(item):
+    for need in {"browser", "hub"}.intersection(item.fixturenames):
+        item.add_marker(need)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")

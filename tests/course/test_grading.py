@@ -18,6 +18,8 @@ from pkm_explore.course.grading.sheet import open_sheet
 from pkm_explore.course.grading.submissions import code_cells, find_submissions
 from pkm_explore.course.materials import NOTEBOOKS
 
+pytestmark = pytest.mark.slow
+
 CHECKS = """
 from pkm_explore.course import Mistake, exercise
 

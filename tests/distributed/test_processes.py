@@ -19,6 +19,8 @@ from pkm_explore.errors import UserError
 from pkm_explore.memory import distribute
 from pkm_explore.training.presets import TRAIN_PRESETS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def launch(small_recipe, text_file, tmp_path_factory):

@@ -13,6 +13,8 @@ from experiments.__main__ import main, own_options, questions
 from pkm_explore import results
 from pkm_explore.results.stored import records, records_in
 
+pytestmark = pytest.mark.slow
+
 # An experiment whose source has one of these words needs that model.
 HUB_MODELS = {
     "distilgpt2": "distilbert/distilgpt2",
