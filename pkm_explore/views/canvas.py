@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from PIL import Image, ImageColor
 from torch import Tensor
 
 from pkm_explore.views.picture import Picture, choice, escape
@@ -60,6 +59,8 @@ class Canvas:
 
     def raster(self, x: float, y: float, side: float, strengths: Tensor, colour: str, **more: Any) -> None:
         """One pixel for each of `strengths` (rows, columns), which run from 0 to 1."""
+        from PIL import Image, ImageColor
+
         opacity = Image.fromarray((strengths.clamp(0, 1) * 255).round().to(torch.uint8).numpy())
         image = Image.new("RGB", opacity.size, ImageColor.getrgb(colour))
         image.putalpha(opacity)
