@@ -8,16 +8,25 @@ import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from itertools import count, product
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 from unittest.mock import patch
 
 import torch
 
 from experiments.beds import layer_jobs as jobs
+from experiments.beds.language import TINY
 from experiments.harness import Figures, Harness
 from experiments.timing import Work, interleaved, peak_gigabytes, seconds_a_call
 from pkm_explore.errors import UserError
+from pkm_explore.memory import reference_path
+from pkm_explore.models.tokenizer import Tokenizer
+from pkm_explore.training.corpus import TokenFile
+from pkm_explore.training.pretraining import Pretraining
 
 SIZES = (32, 128, 512, 1024)  # sub-keys
 TENFOLD_SIZES = (128, 1024)  # those that are also timed on a batch ten times as large
@@ -48,9 +57,31 @@ def time_job(harness: Harness, device: str, job: str, sub_keys: int, seed: int) 
     return {"tokens": tokens, "milliseconds": compared(harness, rivals, seconds, device)}
 
 
+def tiny_steps(folder: Path, device: str, quick: bool) -> tuple[int, dict[str, Work]]:
+    """The tokens in a step of `pkm-explore train --preset tiny`, and that step on random tokens, in three ways."""
+    recipe = replace(TINY, batch=1) if quick else TINY
+    tokenizer = Tokenizer.train(map("".join, product(ascii_lowercase, repeat=3)), recipe.model.vocabulary)
+    assert len(tokenizer) == recipe.model.vocabulary
+    torch.randint(len(tokenizer), (2_000_000,), dtype=torch.int32).numpy().tofile(folder / "tokens")
+
+    def step(memory_layers: tuple[int, ...], path: Callable[[], AbstractContextManager]) -> Work:
+        variant = replace(recipe, model=replace(recipe.model, memory_layers=memory_layers))
+        run, numbers = Pretraining(variant, tokenizer, TokenFile(folder / "tokens"), torch.device(device)), count()
+
+        def job() -> None:
+            with path():
+                run.step(next(numbers) % run.steps)
+
+        return job
+
+    layers = recipe.model.memory_layers
+    ways = {"ours": (layers, nullcontext), "reference": (layers, reference_path), "no memory": ((), nullcontext)}
+    return recipe.batch * recipe.model.context, {name: step(*way) for name, way in ways.items()}
+
+
 def time_tiny(harness: Harness, device: str, job: str, seed: int) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
-        tokens, steps = jobs.tiny_steps(Path(folder), device, harness.quick)
+        tokens, steps = tiny_steps(Path(folder), device, harness.quick)
         return {"tokens": tokens, "milliseconds": compared(harness, steps, 2 * SECONDS[device], device)}
 
 

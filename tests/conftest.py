@@ -10,17 +10,19 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import settings
 
-settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
-settings.load_profile("quick")
+with suppress(ImportError):  # `make gpu` may run on a machine without it
+    from hypothesis import settings
+
+    settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
+    settings.load_profile("quick")
 
 # A shell's background job ignores Ctrl-C, and so would the servers that these tests stop with it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

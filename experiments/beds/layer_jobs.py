@@ -2,21 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
-from itertools import count, cycle, product
-from pathlib import Path
-from string import ascii_lowercase
+from itertools import cycle
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
-from experiments.beds.language import TINY
 from experiments.timing import Work
 from pkm_explore.memory import ProductKeyMemory, make_optimizer, reference_path
-from pkm_explore.models.tokenizer import Tokenizer
-from pkm_explore.training.corpus import TokenFile
-from pkm_explore.training.pretraining import Pretraining
 
 WIDTH, HEADS, K, KEY_DIM = 256, 4, 32, 128
 BATCHES = 4  # taken in turn, so that a call does not find the last call's rows in the cache
@@ -104,25 +97,3 @@ def queries(layer: ProductKeyMemory, tokens: int, device: str) -> Work:
             layer.queries(next(batches))
 
     return job
-
-
-def tiny_steps(folder: Path, device: str, quick: bool) -> tuple[int, dict[str, Work]]:
-    """The tokens in a step of `pkm-explore train --preset tiny`, and that step on random tokens, in three ways."""
-    recipe = replace(TINY, batch=1) if quick else TINY
-    tokenizer = Tokenizer.train(map("".join, product(ascii_lowercase, repeat=3)), recipe.model.vocabulary)
-    assert len(tokenizer) == recipe.model.vocabulary
-    torch.randint(len(tokenizer), (2_000_000,), dtype=torch.int32).numpy().tofile(folder / "tokens")
-
-    def step(memory_layers: tuple[int, ...], path: Callable[[], AbstractContextManager]) -> Work:
-        variant = replace(recipe, model=replace(recipe.model, memory_layers=memory_layers))
-        run, numbers = Pretraining(variant, tokenizer, TokenFile(folder / "tokens"), torch.device(device)), count()
-
-        def job() -> None:
-            with path():
-                run.step(next(numbers) % run.steps)
-
-        return job
-
-    layers = recipe.model.memory_layers
-    ways = {"ours": (layers, nullcontext), "reference": (layers, reference_path), "no memory": ((), nullcontext)}
-    return recipe.batch * recipe.model.context, {name: step(*way) for name, way in ways.items()}

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from pkm_explore.memory import ProductKeyMemory, explain_lookup
+from pkm_explore.memory import ProductKeyMemory, explain_lookup, make_optimizer
 from pkm_explore.memory.config import QUERY_NORMS
 from pkm_explore.memory.probe import probing
 from pkm_explore.memory.values import ValueTable, ask_for_sparse_gradient
@@ -179,6 +179,25 @@ def test_a_bfloat16_table_has_the_gradients_of_a_precise_one_by_operations_that_
         return [gradient.to_dense().double() for gradient in found]
 
     assert_close(gradients(rough), gradients(precise), atol=0.03, rtol=0.03)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("query_norm", QUERY_NORMS)
+def test_a_gpu_trains_the_layer_as_a_cpu_does(query_norm):
+    # In float64, so that rounding picks no other slots.
+    start, batches = small(query_norm=query_norm).double().train(), torch.randn(3, 64, 6).double()
+
+    def outputs(device):
+        layer, found = copy.deepcopy(start).to(device), []
+        optimizer = make_optimizer(layer, max_grad_norm=1)
+        for x in batches.to(device):
+            optimizer.zero_grad()
+            found.append(layer(x))
+            (found[-1] - x).square().mean().backward()
+            optimizer.step()
+        return torch.stack(found).cpu()
+
+    assert_close(outputs("cuda"), outputs("cpu"), atol=1e-6, rtol=0)
 
 
 def test_sphering_whitens_correlated_queries_and_freezes_at_evaluation():
