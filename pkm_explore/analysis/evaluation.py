@@ -5,17 +5,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from pkm_explore.analysis.prediction import batch_losses, body_to_repeat, with_mean_outputs, without_memory
+from pkm_explore.analysis.rows import Rows
 from pkm_explore.analysis.slot_usage import Usage, weight_by_slot
 from pkm_explore.analysis.windows import batched, windows_of
 from pkm_explore.errors import UserError
 from pkm_explore.memory.probe import Call, probing
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class Evaluation:
 
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in {**vars(self), "recovered": self.recovered}.items() if value is not None}
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row, so that several evaluations can be joined into one table."""
+        figures = self.as_dict()
+        return Rows([tuple(figures.values())], list(figures)).to_frame()
 
     def rows(self) -> list[tuple[str, str]]:
         """(name, figure), for people."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pkm_explore.analysis.last_token import LastToken
+from pkm_explore.analysis.rows import Rows
 from pkm_explore.errors import UserError
 from pkm_explore.memory.probe import Call, probing
 from pkm_explore.models.language_model import LanguageModel
@@ -54,19 +55,31 @@ def _named(slots: list[int]) -> str:
 
 
 @torch.no_grad()
-def slot_effects(model: LanguageModel, layer: int, ids: list[int], target: int, slots: list[int]) -> list[SlotEffect]:
+def slot_effects(model: LanguageModel, layer: int, ids: list[int], target: int, slots: list[int]) -> Rows[SlotEffect]:
     """Take each slot in turn out of what the last of `ids` reads, and see how the prediction of `target` changes.
 
     Removing a random slot that was not read would change nothing, and so prove nothing. The control is a push of the
-    same size in a random slot's direction.
+    same size in the direction of a random slot that has a value.
     """
-    rows, luck = torch.tensor(slots, device=model.device), torch.Generator().manual_seed(len(ids))
-    controls = torch.randint(model.memories[layer].config.slots, rows.shape, generator=luck)
+    model.check_token(target)
+    if not slots:
+        return Rows([], SlotEffect._fields)
+    rows = torch.tensor(slots, device=model.device)
+    controls = _random_slots_with_values(model, layer, len(slots), seed=len(ids))
     values, control_values = model.values(layer, rows), model.values(layer, controls)
     control_values = torch.nn.functional.normalize(control_values, dim=1) * values.norm(dim=1, keepdim=True)
     falls = removal_effects(LastToken(model, ids), layer, target, rows.repeat(2), torch.cat([values, control_values]))
     effects, control_effects = falls.view(2, -1).tolist()
-    return [SlotEffect(*row) for row in zip(slots, effects, controls.tolist(), control_effects, strict=True)]
+    return Rows(map(SlotEffect, slots, effects, controls.tolist(), control_effects), SlotEffect._fields)
+
+
+def _random_slots_with_values(model: LanguageModel, layer: int, count: int, seed: int) -> Tensor:
+    """An empty or silenced slot has no direction. If there are only such slots, any will do, as none has an effect."""
+    filled, luck = model.filled_slots(layer), torch.Generator().manual_seed(seed)
+    for some in filled[torch.randperm(len(filled), generator=luck)].split(1024):
+        if len(found := some[model.values(layer, some).any(1).cpu()]):
+            return found[torch.arange(count) % len(found)]
+    return torch.zeros(count, dtype=torch.long)
 
 
 @torch.no_grad()

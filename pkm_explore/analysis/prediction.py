@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pkm_explore.analysis.rows import Rows
 from pkm_explore.analysis.windows import NO_TARGET, Windows, batched, last_window, memory_calls, windows_of
 from pkm_explore.errors import UserError
 from pkm_explore.memory.probe import Call, probing
@@ -23,11 +24,10 @@ def next_log_probabilities(model: LanguageModel, ids: list[int]) -> Tensor:
     return model.logits(model.hidden(last_window(model, ids)[None])[0, -1]).log_softmax(-1).cpu()
 
 
-def top_tokens(model: LanguageModel, scores: Tensor, count: int) -> list[tuple[str, float]]:
+def top_tokens(model: LanguageModel, scores: Tensor, count: int) -> Rows[tuple[str, float]]:
     best, ids = scores.topk(max(0, min(count, len(scores))))
-    return [
-        (model.tokenizer.vocabulary[token], score) for token, score in zip(ids.tolist(), best.tolist(), strict=True)
-    ]
+    tokens = (model.tokenizer.vocabulary[token] for token in ids.tolist())
+    return Rows(zip(tokens, best.tolist(), strict=True), ("token", "score"))
 
 
 class Contrast(NamedTuple):
@@ -36,13 +36,14 @@ class Contrast(NamedTuple):
     baseline: float
 
 
-def contrasts(model: LanguageModel, predicted: Tensor, baseline: Tensor, count: int = 6) -> list[Contrast]:
+def contrasts(model: LanguageModel, predicted: Tensor, baseline: Tensor, count: int = 6) -> Rows[Contrast]:
     """The likeliest tokens under two sets of log-probabilities: the first's, and the baseline's own first choice."""
-    ids = predicted.topk(min(count, len(predicted))).indices.tolist()
+    ids = predicted.topk(max(1, min(count, len(predicted)))).indices.tolist()
     if (favourite := int(baseline.argmax())) not in ids:
         ids[-1] = favourite
     vocabulary = model.tokenizer.vocabulary
-    return [Contrast(vocabulary[token], float(predicted[token].exp()), float(baseline[token].exp())) for token in ids]
+    rows = (Contrast(vocabulary[token], float(predicted[token].exp()), float(baseline[token].exp())) for token in ids)
+    return Rows(rows, Contrast._fields)
 
 
 @torch.no_grad()

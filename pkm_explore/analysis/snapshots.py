@@ -2,19 +2,23 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from pkm_explore.analysis.prediction import batch_losses
 from pkm_explore.analysis.reading.trace import trace_tokens
-from pkm_explore.analysis.slot_usage import weight_by_slot
+from pkm_explore.analysis.rows import Rows
+from pkm_explore.analysis.slot_usage import Usage, weight_by_slot
 from pkm_explore.analysis.windows import batched, windows_of
 from pkm_explore.memory.probe import Call, probing
 from pkm_explore.models.files import pack, unpack
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.manifest import reading_checked
+
+if TYPE_CHECKING:
+    import pandas
 
 SNAPSHOTS = "snapshots.safetensors"
 SENTENCES = (
@@ -41,6 +45,15 @@ class Snapshots:
     slots: Tensor
     """(snapshot, token, head, k), for those sentences' tokens in a row."""
     weights: Tensor
+
+    def __repr__(self) -> str:
+        return f"<{len(self.loss)} snapshots over {int(self.tokens_trained[-1]):,} tokens of training>"
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each snapshot: tokens_trained, loss, usage, kl and dead."""
+        columns = zip(self.tokens_trained.tolist(), self.loss.tolist(), self.slot_weights, strict=True)
+        rows = ((tokens, loss, *Usage.of(weights)) for tokens, loss, weights in columns)
+        return Rows(rows, ("tokens_trained", "loss", *Usage._fields)).to_frame()
 
 
 def take_snapshot(model: LanguageModel, ids: list[int], tokens_trained: int) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """The model that users hold."""
 
-import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,16 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from pkm_explore.analysis import generation, interventions, prediction
+from pkm_explore.analysis.behaviour import Behaviour, study
 from pkm_explore.analysis.evaluation import Evaluation, evaluate
 from pkm_explore.analysis.facts.answers import checked_question, holding
-from pkm_explore.analysis.facts.attribution import Attribution, attribute
+from pkm_explore.analysis.facts.attribution import Attribution, Located, attribute, locate
 from pkm_explore.analysis.reading.trace import Trace, lookup_steps, trace_tokens
+from pkm_explore.analysis.rows import Rows
 from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.analysis.slot_index.indexing import build_indexes
 from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
 from pkm_explore.analysis.snapshots import Snapshots, load_snapshots
 from pkm_explore.analysis.windows import batched, memory_calls, windows_of
 from pkm_explore.api import saving
+from pkm_explore.api.arguments import as_facts, as_list, as_texts, is_many, one_for_each, whole_number
 from pkm_explore.editing import teaching
 from pkm_explore.editing.fact_tables import FactTable, as_fact_table
 from pkm_explore.editing.review import TeachingReview, review_teaching
@@ -37,7 +40,7 @@ from pkm_explore.progress import StageBars
 
 Text = str | Tokens
 """A text, or what `model.tokenizer.split` made of one, which spares splitting a long text again."""
-NextTokens = list[tuple[str, float]]
+NextTokens = Rows[tuple[str, float]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,9 +69,9 @@ class Model:
         return self.core.edits.history
 
     @property
-    def facts(self) -> list[Fact]:
+    def facts(self) -> Rows[Fact]:
         """What it has been taught, with the facts that it came with. A fact has a row for each of its wordings."""
-        return list(self.core.knowledge.facts)
+        return Rows(self.core.knowledge.facts, Fact._fields)
 
     @property
     def notice(self) -> str | None:
@@ -137,14 +140,16 @@ class Model:
         return torch.cat(inputs)
 
     @overload
-    def trace(self, text: Text, layer: int | None = None, start: int = 0, stop: int | None = None) -> Trace: ...
+    def trace(  # type: ignore[overload-overlap]
+        self, text: Text, layer: int | None = None, start: int = 0, stop: int | None = None
+    ) -> Trace: ...
     @overload
     def trace(
-        self, text: list[str], layer: int | None = None, start: int = 0, stop: int | None = None
+        self, text: Iterable[str], layer: int | None = None, start: int = 0, stop: int | None = None
     ) -> list[Trace]: ...
     def trace(self, text: Any, layer: int | None = None, start: int = 0, stop: int | None = None) -> Any:
         """The slots that tokens `start` to `stop` read, and their weights. A list of texts gives a list."""
-        if isinstance(text, list):
+        if is_many(text):
             return [self.trace(each, layer, start, stop) for each in text]
         tokens = text if isinstance(text, Tokens) else self.tokenizer.split(text)
         return trace_tokens(self.core, tokens, self.core.layer(layer), start, stop)
@@ -165,17 +170,19 @@ class Model:
         return prediction.top_tokens(self.core, scores, top)
 
     @overload
-    def predict(self, text: Text, top: int = 10) -> NextTokens: ...
+    def predict(self, text: Text, top: int = 10) -> NextTokens: ...  # type: ignore[overload-overlap]
     @overload
-    def predict(self, text: list[str], top: int = 10) -> list[NextTokens]: ...
+    def predict(self, text: Iterable[str], top: int = 10) -> list[NextTokens]: ...
     def predict(self, text: Any, top: int = 10) -> Any:
         """The likeliest next tokens, as (text, probability). A list of texts gives a list."""
-        if isinstance(text, list):
+        if is_many(text):
             return [self.predict(each, top) for each in text]
-        return self.top_tokens(self.log_probabilities(text).exp(), top)
+        return Rows(self.top_tokens(self.log_probabilities(text).exp(), top), ("token", "probability"))
 
-    def contrast(self, baseline: "Model", text: Text, top: int = 6) -> list[prediction.Contrast]:
+    def contrast(self, baseline: "Model", text: Text, top: int = 6) -> Rows[prediction.Contrast]:
         """The likeliest next tokens, each with its probability under this model and under `baseline`."""
+        if not isinstance(baseline, Model) or not self.tokenizer.is_like(baseline.tokenizer):
+            raise UserError("The baseline must be a model with the same tokenizer, or its tokens mean other things")
         return prediction.contrasts(self.core, self.log_probabilities(text), baseline.log_probabilities(text), top)
 
     def generate(self, text: Text, tokens: int = 20, temperature: float = 0.7, seed: int = 0) -> str:
@@ -183,12 +190,12 @@ class Model:
         return generation.generate(self.core, self._ids(text), tokens, temperature, seed)
 
     @overload
-    def loss(self, text: Text) -> float: ...
+    def loss(self, text: Text) -> float: ...  # type: ignore[overload-overlap]
     @overload
-    def loss(self, text: list[str]) -> list[float]: ...
+    def loss(self, text: Iterable[str]) -> list[float]: ...
     def loss(self, text: Any) -> Any:
         """Mean nats a token. A list of texts gives a list."""
-        if isinstance(text, list):
+        if is_many(text):
             return [self.loss(each) for each in text]
         return prediction.mean_loss(self.core, self._ids(text))
 
@@ -203,17 +210,17 @@ class Model:
 
     def slot_effects(
         self, text: Text, target: int, slots: Iterable[int], layer: int | None = None
-    ) -> list[interventions.SlotEffect]:
+    ) -> Rows[interventions.SlotEffect]:
         """How much the token `target` owes to each of these slots, as the text's last token reads them."""
-        rows = self._slot_numbers(slots, layer)
+        rows, target = self._slot_numbers(slots, layer), whole_number(target, "token's id")
         return interventions.slot_effects(self.core, self.core.layer(layer), self._ids(text), target, rows)
 
     def evaluate(self, texts: str | Iterable[str]) -> Evaluation:
-        return evaluate(self.core, [texts] if isinstance(texts, str) else texts)
+        return evaluate(self.core, as_texts(texts))
 
     def slot(self, slot: int, layer: int | None = None) -> SlotReport:
         """What a slot fires on and promotes."""
-        return self.slots(layer).report(_slot_number(slot))
+        return self.slots(layer).report(whole_number(slot, "slot"))
 
     def slots(self, layer: int | None = None) -> Slots:
         """Ways to label, search and relate the slots of a memory."""
@@ -226,31 +233,57 @@ class Model:
     def index(self, texts: str | Iterable[str], source: str = "the text it was given") -> "Model":
         """This model with a new slot index, built from some documents."""
         layouts = {layer: index.layout for layer, index in self.indexes.items()}
-        indexes = build_indexes(self.core, [texts] if isinstance(texts, str) else texts, source, layouts=layouts)
+        indexes = build_indexes(self.core, as_texts(texts), source, layouts=layouts)
         sample = self._ids(next(iter(indexes.values())).text[:100_000].replace("\0", "\n"))
         return replace(self, core=prediction.with_mean_outputs(self.core, [sample]), indexes=indexes)
 
-    def silence(self, slots: Iterable[int], layer: int | None = None) -> "Model":
-        """A model in which these slots' values are zero."""
+    def silence(self, slots: Iterable[int] | Iterable[Located], layer: int | None = None) -> "Model":
+        """A model in which these slots' values are zero. Those from `locate` know their own layers."""
         return self.boost(slots, 0, layer)
 
-    def boost(self, slots: Iterable[int], factor: float, layer: int | None = None) -> "Model":
+    def boost(self, slots: Iterable[int] | Iterable[Located], factor: float, layer: int | None = None) -> "Model":
         """A model in which these slots' values are multiplied by `factor`."""
-        rows = self._slot_numbers(slots, layer)
-        return replace(self, core=interventions.scale_slots(self.core, self.core.layer(layer), rows, factor))
+        core, by_layer = self.core, defaultdict(list)
+        for slot in [slots] if isinstance(slots, Located) else as_list(slots):
+            own, number = (slot.layer, slot.slot) if isinstance(slot, Located) else (layer, slot)
+            by_layer[own].append(number)
+        for own, numbers in by_layer.items():
+            core = interventions.scale_slots(core, core.layer(own), self._slot_numbers(numbers, own), factor)
+        return replace(self, core=core)
 
     def add_to_values(self, slots: Iterable[int], changes: Tensor, layer: int | None = None) -> "Model":
         """A model in which `changes` (slot, value_dim) is added to these slots' values."""
         rows = self._slot_numbers(slots, layer)
         return replace(self, core=interventions.add_to_slots(self.core, self.core.layer(layer), rows, changes))
 
-    def attribute(self, prompt: str, answer: str, layer: int | None = None) -> Attribution:
-        """How much each token's reads, and each slot, add to the probability of `answer` after `prompt`."""
-        return attribute(self.core, self.core.layer(layer), prompt, answer)
+    @overload
+    def attribute(  # type: ignore[overload-overlap]
+        self, prompt: str, answer: str, layer: int | None = None, *, versus: str | None = None
+    ) -> Attribution: ...
+    @overload
+    def attribute(
+        self, prompt: Iterable[str], answer: Iterable[str], layer: int | None = None, *, versus: Any = None
+    ) -> Behaviour: ...
+    def attribute(self, prompt: Any, answer: Any, layer: int | None = None, *, versus: Any = None) -> Any:
+        """How much each slot adds to the log-probability of `answer`, or to its lead over the rival answer `versus`.
+
+        With a list of prompts, the figures are means, and `check` tries the best slots on prompts that were held out.
+        `answer` and `versus` may then be lists too. A space before an answer may be left out.
+        """
+        layer = self.core.layer(layer)
+        if not is_many(prompt):
+            return attribute(self.core, layer, prompt, answer, versus=versus)
+        prompts = list(prompt)
+        answers, rivals = one_for_each(answer, len(prompts), "answer"), one_for_each(versus, len(prompts), "versus")
+        return study(self.core, layer, prompts, answers, rivals)
+
+    def locate(self, prompt: str, answer: str, count: int = 16) -> Rows[Located]:
+        """The slots on which a fact rests most, of all memories, leaving out those that many tokens read."""
+        return locate(self.core, self.indexes, prompt, answer, count)
 
     def knows(self, facts: Iterable[Fact]) -> list[bool]:
         """For each fact, whether every token of its answer is the first choice. A leading space may be left out."""
-        typed = [Fact(*fact) for fact in facts]
+        typed = as_facts(facts)
         for fact in typed:
             checked_question(self.core, fact.prompt, fact.answer)
         with_space = [fact._replace(answer=spaced(fact.prompt, fact.answer)) for fact in typed]
@@ -267,6 +300,7 @@ class Model:
         the fact is about, and is worked out if it is not given. A fact that cannot be taught raises an error.
         """
         layer = self.core.layer(layer)
+        keep = list(keep) if is_many(keep) else keep
         core = teaching.teach(self.core, layer, self.indexes.get(layer), Fact(prompt, answer, subject), keep)
         return self if core is self.core else replace(self, core=core)
 
@@ -303,7 +337,7 @@ class Model:
         layer: int | None = None,
     ) -> TeachingReview:
         """What teaching `before` this fact changed. `text` serves as ordinary prose if the index has none."""
-        return review_teaching(before.slots(layer), self.core, prompt, answer, keep, check, text)
+        return review_teaching(before.slots(layer), self.core, prompt, answer, as_list(keep), as_list(check), text)
 
     def save_index(self, path: str | Path) -> None:
         """Write the index to a new file, which quotes the indexed text. This works for a wrapped model too."""
@@ -331,14 +365,7 @@ class Model:
     def _ids(self, text: Text) -> list[int]:
         return text.ids if isinstance(text, Tokens) else self.tokenizer.encode([text])[0]
 
-    def _slot_numbers(self, slots: Iterable[int], layer: int | None) -> list[int]:
-        numbers = [_slot_number(slot) for slot in (slots if isinstance(slots, Iterable) else [slots])]
+    def _slot_numbers(self, slots: Any, layer: int | None) -> list[int]:
+        numbers = [whole_number(slot, "slot") for slot in as_list(slots)]
         self.core.check_slots(numbers, self.core.layer(layer))
         return numbers
-
-
-def _slot_number(slot: Any) -> int:
-    try:
-        return operator.index(slot)
-    except TypeError:
-        raise UserError(f"A slot is a whole number, not {slot!r}") from None

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from pkm_explore.analysis.slot_index.index_file import load_indexes
@@ -13,6 +14,7 @@ from pkm_explore.models.language_model import pick_device
 from pkm_explore.models.wrapping import wrap_module
 
 
+@torch.inference_mode(False)  # no gradient could ever pass through weights that were made in that mode
 def load(model: str | Path = "tiny", device: str = "auto", *, base: str | Path | None = None) -> Model:
     """Open "tiny", "distilgpt2", "atlas" or a model folder. A pretrained base is downloaded on first use.
 
@@ -33,6 +35,7 @@ def is_hugging_face(model: str | Path) -> bool:
     return model not in SHIPPED and names_hugging_face_model(model)  # distilgpt2 is ours, even beside such a folder
 
 
+@torch.inference_mode(False)
 def wrap(
     module: nn.Module,
     tokenizer: Any,

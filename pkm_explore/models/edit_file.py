@@ -22,6 +22,7 @@ def edits_to_bytes(model: LanguageModel) -> bytes:
     return pack(tensors, about | {"knowledge": model.edits.knowledge.as_json()})
 
 
+@torch.inference_mode(False)  # or no gradient could pass through the edited model
 def edits_from_bytes(model: LanguageModel, content: bytes) -> Edits:
     damaged = UserError("This is not a file of edits saved by pkm-explore, or it is damaged")
     try:

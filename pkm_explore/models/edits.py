@@ -50,12 +50,13 @@ class Edits:
     keys: dict[int, ChangedKeys] = field(default_factory=dict)
     """By layer. They lead the new subjects of a fact memory to slots of their own."""
 
+    @torch.inference_mode(False)  # or no gradient could pass through the edited model
     def adding(self, memories: Memories, layer: int, slots: Tensor, changes: Tensor, description: str) -> "Edits":
         owner = _owner(memories, memories[layer])
         if owner in self.rows:
             slots, changes = (torch.cat(pair) for pair in zip(self.rows[owner], (slots, changes), strict=True))
         distinct, places = slots.unique(return_inverse=True)
-        summed = changes.new_zeros(len(distinct), changes.shape[1]).index_add(0, places, changes)
+        summed = changes.new_zeros(len(distinct), changes.shape[1]).index_add(0, places, changes.detach())
         rows = {**self.rows, owner: ChangedRows(distinct, summed)}
         return replace(self, rows=rows, history=(*self.history, description))
 

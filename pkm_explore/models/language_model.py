@@ -19,7 +19,7 @@ from pkm_explore.models.transformer import Transformer
 from pkm_explore.models.written_table import WrittenTable
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class LanguageModel:
     """Read-only, so threads may share one. An edited model is a copy of this record around the same network."""
 
@@ -81,11 +81,14 @@ class LanguageModel:
         return isinstance(self.memories[layer].values, WrittenTable)
 
     def filled_slots(self, layer: int) -> Tensor:
-        """The slots that have ever held a value, ascending. In a trained memory, that is all of them."""
+        """The slots that hold a value or were written for a fact, ascending. In a trained memory, all of them."""
         table = self.memories[layer].values
         if not isinstance(table, WrittenTable):
             return torch.arange(table.shape[0])
-        return torch.cat([table.slots.cpu(), self.edits.edited_slots(self.memories, layer).cpu()]).unique()
+        edited = self.edits.edited_slots(self.memories, layer).to(self.device)
+        taught = torch.tensor(list(self.edits.knowledge.readers), dtype=torch.long, device=self.device)
+        written = edited[self.values(layer, edited).any(1) | torch.isin(edited, taught)]
+        return torch.cat([table.slots, written]).unique().cpu()
 
     def hidden(self, ids: Tensor, body: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         with self.as_edited():
@@ -105,7 +108,7 @@ class LanguageModel:
         """Check the number of a layer with a memory. None means the first."""
         if not self.memories:
             raise UserError("This model has no memory")
-        if layer is not None and layer not in self.memories:
+        if layer is not None and (isinstance(layer, bool) or layer not in self.memories):
             raise UserError(f"Layer {layer} has no memory: choose from {', '.join(map(str, self.memories))}")
         return next(iter(self.memories)) if layer is None else layer
 
@@ -115,8 +118,12 @@ class LanguageModel:
     def check_slots(self, slots: list[int], layer: int) -> None:
         count = self.memories[layer].config.slots
         for slot in slots:
-            if not 0 <= slot < count:
+            if isinstance(slot, bool) or not 0 <= slot < count:
                 raise UserError(f"There is no slot {slot}: this memory's slots are 0 to {count - 1}")
+
+    def check_token(self, token: int) -> None:
+        if not 0 <= token < len(self.tokenizer):
+            raise UserError(f"There is no token with the id {token}: the ids are 0 to {len(self.tokenizer) - 1}")
 
     def values(self, layer: int, slots: Tensor) -> Tensor:
         """Rows of a memory's table, with the edits: (slot,) -> (slot, value_dim)."""

@@ -51,6 +51,10 @@ class Tokenizer:
     def __len__(self) -> int:
         return self._backend.get_vocab_size()
 
+    def is_like(self, other: "Tokenizer") -> bool:
+        """Whether every id stands for the same token in both."""
+        return self.definition == other.definition or self._backend.get_vocab() == other._backend.get_vocab()
+
     def id_of(self, token: str) -> int | None:
         return self._backend.token_to_id(token)
 

@@ -1,8 +1,12 @@
 """Attribution against really removing slots."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
+import pkm_explore as pkm
+from pkm_explore.analysis.facts.attribution import locate
 from pkm_explore.errors import UserError
 
 PROMPT, ANSWER = "She sailed to the United", " States of America"
@@ -44,3 +48,51 @@ def test_it_sees_edits_and_either_memory(small):
 def test_a_mistake_is_named(small, prompt, answer):
     with pytest.raises(UserError, match=r"some text|context"):
         small.attribute(prompt, answer)
+
+
+def test_the_space_before_an_answer_may_be_left_out_unless_it_ends_a_word(tiny):
+    prompt = "The river is much larger"
+    assert tiny.attribute(prompt, "than", versus="and") == tiny.attribute(prompt, " than", versus=" and")
+    assert "".join(tiny.attribute("She sailed to the Mediterr", "anean").tokens).endswith("Mediterranean")
+
+
+@pytest.mark.parametrize("rival", [" Kingdom", " Nations of the whole world"])
+def test_with_a_rival_the_lead_is_shared_out(tiny, rival):
+    found, own, other = (
+        tiny.attribute(PROMPT, a, versus=b) for a, b in [(ANSWER, rival), (ANSWER, None), (rival, None)]
+    )
+    lead = log_probability(tiny, PROMPT, ANSWER) - log_probability(tiny, PROMPT, rival)
+    assert found.with_memory == pytest.approx(lead, abs=1e-3)
+    slot, nats = found.slots[0]
+    assert nats == pytest.approx(dict(own.slots).get(slot, 0) - dict(other.slots).get(slot, 0))
+    assert sum(found.by_token) + found.by_start_token == pytest.approx(found.to_frame().nats.sum(), abs=1e-3)
+    assert len(found.by_token) == len(found.tokens)
+
+
+def test_it_works_where_gradients_are_turned_off(small_folder, small):
+    expected = small.silence([3], 2).attribute("The old fox eats", " hens").slots
+    with torch.inference_mode():
+        model = pkm.load(small_folder, "cpu").silence([3], 2)
+        assert model.attribute("The old fox eats", " hens").slots == expected
+        assert model.load_edits(model.edits_as_bytes()).attribute("The old fox eats", " hens").slots == expected
+    with torch.no_grad():
+        assert model.attribute("The old fox eats", " hens").slots == expected
+
+
+def test_a_fact_is_located_by_its_first_token_among_the_seldom_read_slots_of_both_memories(small):
+    prompt, seldom = "The old bear eats", 0.04
+    first = small.tokenizer.split(" honey").pieces[0]
+    found = locate(small.core, small.indexes, prompt, "honey", 1000, seldom)
+    assert first != " honey" and found == locate(small.core, small.indexes, prompt, first, 1000, seldom)
+    assert {each.layer for each in found} == {1, 2} and found.to_frame().nats.is_monotonic_decreasing
+    assert all(small.slot(slot, layer).reads <= seldom * small.indexes[layer].tokens for layer, slot, _ in found)
+
+    whole = log_probability(small, prompt, first)
+    for layer in small.layers:  # the credit is what silencing those very slots costs
+        own = [each for each in found if each.layer == layer]
+        cost = whole - log_probability(small.silence(own), prompt, first)
+        assert cost == pytest.approx(sum(each.nats for each in own), rel=0.5) and cost > 0
+    silenced = small.silence(found)
+    assert not any(silenced.values([slot], layer).any() for layer, slot, _ in found) and len(silenced.edits) == 2
+    with pytest.raises(UserError, match="slot index"):
+        replace(small, indexes={}).locate(prompt, first)

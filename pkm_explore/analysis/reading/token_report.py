@@ -79,6 +79,7 @@ def ranked_reads(slots: Slots, ids: list[int], trace: Trace, token: int, order: 
     return slots.distinctive_first(reads) if order == "distinctive" else reads
 
 
+@torch.inference_mode(False)  # which also turns gradients on
 def by_effect(model: LanguageModel, layer: int, ids: list[int], slots: list[int]) -> list[tuple[int, float]]:
     """Of the slots that the last token reads, those to which the likeliest next token owes most, as (slot, nats).
 
@@ -98,7 +99,7 @@ def by_effect(model: LanguageModel, layer: int, ids: list[int], slots: list[int]
         return torch.cat([call.output[:-1], call.output[-1:] + more])
 
     last = LastToken(model, ids)
-    with torch.enable_grad(), probing(read_more):
+    with probing(read_more):
         best, target = last.log_probabilities()[0].max(0)
         (estimates,) = torch.autograd.grad(best, extra)
     promising = estimates.argsort(descending=True)[:MEASURED]

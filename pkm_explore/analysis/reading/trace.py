@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from pkm_explore.analysis.rows import Rows
 from pkm_explore.analysis.windows import batched, last_window, memory_calls, windows_of
 from pkm_explore.memory import LookupSteps, explain_lookup
 from pkm_explore.models.language_model import LanguageModel
@@ -33,16 +34,20 @@ class Trace:
     start: int = 0
     """Where `tokens[0]` stands in the text, if only a part was traced."""
 
+    def __repr__(self) -> str:
+        text = "".join(self.tokens)
+        return f"<Trace of {text!r:.80} in layer {self.layer}: slots and weights of shape {tuple(self.slots.shape)}>"
+
     def weight_on(self, slot: int) -> Tensor:
         """How much each token read a slot, summed over the heads: (token,)."""
         return (self.weights * (self.slots == slot)).sum((1, 2))
 
-    def strongest(self, token: int, count: int | None = None) -> list[tuple[int, float]]:
+    def strongest(self, token: int, count: int | None = None) -> Rows[tuple[int, float]]:
         """One token's (slot, weight summed over the heads), strongest first."""
         slots, places = self.slots[token].flatten().unique(return_inverse=True)
         weights = torch.zeros(len(slots)).index_add(0, places, self.weights[token].flatten())
         order = weights.argsort(descending=True, stable=True)[:count]
-        return list(zip(slots[order].tolist(), weights[order].tolist(), strict=True))
+        return Rows(zip(slots[order].tolist(), weights[order].tolist(), strict=True), ("slot", "weight"))
 
     def part_around(self, token: int, count: int) -> "Trace":
         """At most `count` tokens, with the text's `token` near their middle."""

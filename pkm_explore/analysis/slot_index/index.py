@@ -72,6 +72,9 @@ class SlotIndex:
     shareable: bool = False
     """Its passages were put inside the model folder on purpose, so a copy of the model keeps them inside too."""
 
+    def __repr__(self) -> str:
+        return f"<SlotIndex of {len(self.positions):,} slots, on {self.tokens:,} tokens>"
+
     @property
     def has_passages(self) -> bool:
         return bool(self.text)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,10 +16,14 @@ from pkm_explore.analysis.labels.label import Label, can_be_named, character_id,
 from pkm_explore.analysis.labels.naming import label_slots, region_names
 from pkm_explore.analysis.promotion import output_directions, pushes, typical_pushes
 from pkm_explore.analysis.reading.trace import trace_tokens
+from pkm_explore.analysis.rows import Rows
 from pkm_explore.analysis.slot_index.index import Context, SlotIndex
 from pkm_explore.models.edits import Edits
 from pkm_explore.models.facts import Fact
 from pkm_explore.models.language_model import LanguageModel
+
+if TYPE_CHECKING:
+    import pandas
 
 SHOWN_TOKENS = 10
 SPARE_TOKENS = 200  # further down a list, to replace those that cannot be named
@@ -61,6 +65,10 @@ class SlotReport:
     edited: bool = False
     """An edit has changed it. Edits do not update the index."""
 
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each context, the strongest first: before, token, after and weight."""
+        return Rows([*self.strongest, *self.weaker], Context._fields).to_frame()
+
 
 class GridLine(NamedTuple):
     """A row or a column of one head's grid: the n slots that share one sub-key."""
@@ -82,6 +90,27 @@ class Slots:
     layer: int
     index: SlotIndex | None
 
+    def __repr__(self) -> str:
+        indexed = "no index" if self.index is None else f"indexed on {self.index.tokens:,} tokens"
+        return f"<Slots: {self.model.memories[self.layer].config.slots:,} in layer {self.layer}, {indexed}>"
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each slot, with its label and the length of its value. An index adds how much it was read."""
+        import pandas
+
+        slots = torch.arange(self.model.memories[self.layer].config.slots)
+        labels, lengths = self.labels(slots.tolist()), torch.zeros(len(slots))
+        for part in self.filled.split(2048):
+            lengths[part] = self.model.values(self.layer, part).float().norm(dim=1).cpu()
+        columns: dict[str, Any] = {"slot": slots.numpy()}
+        columns |= {name: [getattr(label, name) for label in labels] for name in Label._fields}
+        columns["length"] = lengths.numpy()
+        if (index := self.index) is not None:
+            columns["reads"] = index.reads.numpy()
+            columns["share"] = (index.slot_weights / index.slot_weights.sum()).numpy()
+            columns["region"] = [*map(dict(enumerate(self.regions())).get, index.region_of.tolist())]
+        return pandas.DataFrame(columns)
+
     @property
     def holds_facts(self) -> bool:
         """A fact memory is empty but for the slots written for its facts, and those name them."""
@@ -97,6 +126,7 @@ class Slots:
         return set(self.model.edits.edited_slots(self.model.memories, self.layer).tolist())
 
     def labels(self, slots: list[int]) -> list[Label]:
+        self.model.check_slots(slots, self.layer)
         if self.holds_facts:
             return self._fact_labels(slots)
         if self.index is None:
@@ -151,9 +181,10 @@ class Slots:
         )
 
     @torch.no_grad()
-    def nearest(self, slot: int, count: int = 6) -> list[Found]:
+    def nearest(self, slot: int, count: int = 6) -> Rows[Found]:
         """By the cosine of their values."""
         model = self.model
+        model.check_slots([slot], self.layer)
         direction = F.normalize(model.values(self.layer, torch.tensor([slot])), dim=1)[0]
         cosines = torch.zeros(model.memories[self.layer].config.slots)
         for part in self.filled.split(2048):
@@ -164,6 +195,7 @@ class Slots:
 
     def grid_lines(self, slot: int, head: int, count: int = 6) -> tuple[GridLine, GridLine] | None:
         """The slot's row and column in a head's grid. None without an index, or with flat keys, which share nothing."""
+        self.model.check_slots([slot], self.layer)
         config, index = self.model.memories[self.layer].config, self.index
         if index is None or config.flat_keys:
             return None
@@ -191,7 +223,7 @@ class Slots:
             found.append(character_id(self.model.tokenizer.vocabulary, word))
         return found
 
-    def read_by(self, word: str, count: int = 20) -> list[Found]:
+    def read_by(self, word: str, count: int = 20) -> Rows[Found]:
         """The slots that a word's last token reads, scored by their mean weight after a few neutral openings.
 
         The model is run, so this also answers for a word that the index lacks, or that is spelled in several tokens.
@@ -203,36 +235,38 @@ class Slots:
         reads = [(slot, total / len(OPENINGS)) for slot, total in weights.most_common()]
         return self.labelled(self.distinctive_first(reads)[:count])
 
-    def firing_on(self, ids: list[int], count: int = 20) -> list[Found]:
+    def firing_on(self, ids: list[int], count: int = 20) -> Rows[Found]:
         """Scored by the share of each slot's weight that came from these tokens, and ranked by the weight itself."""
         if self.index is None:
-            return []
+            return self.labelled([])
         matches = torch.isin(self.index.fire_ids, torch.tensor(ids, dtype=torch.int32))
         shares = (self.index.fire_shares.float() * matches).sum(1)
         heaviest = self.best(shares * self.index.slot_weights, count)
-        return [found._replace(score=float(shares[found.slot])) for found in heaviest]
+        return Rows((found._replace(score=float(shares[found.slot])) for found in heaviest), Found._fields)
 
     @torch.no_grad()
-    def promoting(self, token: int, count: int = 20) -> list[Found]:
+    def promoting(self, token: int, count: int = 20) -> Rows[Found]:
         """Scored by their push on its logit, against the typical slot's. Slots that never fired are left out."""
+        self.model.check_token(token)
         if self.model.unembedding is None or self.holds_facts:
-            return []
+            return self.labelled([])
         towards = self.model.unembedding[token] - self.model.unembedding[: len(self.model.tokenizer)].mean(0)
         every_slot = torch.arange(self.model.memories[self.layer].config.slots)
         changes = torch.cat([self._directions(slots) @ towards for slots in every_slot.split(1024)]).cpu()
         changes = changes / self._typical[token]
         return self.best(changes if self.index is None else changes * (self.index.reads > 0), count)
 
-    def best(self, scores: Tensor, count: int) -> list[Found]:
+    def best(self, scores: Tensor, count: int) -> Rows[Found]:
         """The slots with the highest positive `scores` (slot,), labelled."""
         best, slots = scores.topk(min(count, int((scores > 0).sum())))
         return self.labelled(zip(slots.tolist(), best.tolist(), strict=True))
 
-    def labelled(self, scored: Iterable[tuple[int, float]]) -> list[Found]:
+    def labelled(self, scored: Iterable[tuple[int, float]]) -> Rows[Found]:
         """Each (slot, score) with the slot's label."""
         pairs = list(scored)
         labels = self.labels([slot for slot, _ in pairs])
-        return [Found(slot, label, score) for (slot, score), label in zip(pairs, labels, strict=True)]
+        rows = (Found(slot, label, score) for (slot, score), label in zip(pairs, labels, strict=True))
+        return Rows(rows, Found._fields)
 
     def _fact_labels(self, slots: list[int]) -> list[Label]:
         labels = {slot: label_of(self.model.knowledge, slot) for slot in slots}
