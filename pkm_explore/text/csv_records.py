@@ -1,8 +1,12 @@
 """The rows of a CSV or TSV file, whatever its separator and whatever stands above its header."""
 
 import csv
+import re
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
+from statistics import median_low
 from typing import NamedTuple
 
 from pkm_explore.errors import UserError
@@ -12,6 +16,8 @@ from pkm_explore.text.records import FENCE, Record, plain_name
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
 HEADER_WITHIN = 30  # lines
+MARKDOWN_RULE = re.compile(r"(?=.*\|)\s*\|?(\s*:?-+:?\s*(\||$))+\s*")
+_cell_limit = threading.Lock()
 
 
 class Header(NamedTuple):
@@ -20,16 +26,32 @@ class Header(NamedTuple):
     separator: str
     names: list[str]
 
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.names))
+
+    @property
+    def reach(self) -> int:
+        """How many cells it has, up to the last that is filled."""
+        return max((place for place, name in enumerate(self.names, 1) if name), default=0)
+
 
 def csv_records(lines: Iterator[str], fields: Sequence[str]) -> tuple[list[str], Iterator[Record]]:
-    """The header's names and the rows below it that are not blank. The header is recognised by `fields`."""
-    csv.field_size_limit(LONGEST_LINE)  # the default refuses a cell that holds a short story
+    """The header's names and the rows below it that are not blank.
+
+    The header is recognised by `fields`, or if no line names one of them, by the shape of the table.
+    """
     top = list(islice(lines, HEADER_WITHIN))
-    header = _find_header(top, fields)
+    with _long_cells():
+        header = _named_header(top, fields) or _first_full_row(top)
     above, below = top[: header.line + 1], top[header.line + 1 :]
     # A spreadsheet hides the line "sep=;", and shows a cell of several lines in one row.
     shown = csv.reader((line for line in above if not line.startswith("sep=")), delimiter=header.separator)
-    return header.names, _records(chain(below, lines), header, header_row=len(list(shown)))
+    with _long_cells():
+        header_row = len(list(shown))
+    if header.separator == "|" and below and MARKDOWN_RULE.fullmatch(below[0]):
+        return header.names, _markdown_records(chain(below[1:], lines), header, header_row + 1)
+    return header.names, _records(chain(below, lines), header, header_row)
 
 
 def _records(lines: Iterator[str], header: Header, header_row: int) -> Iterator[Record]:
@@ -43,16 +65,50 @@ def _records(lines: Iterator[str], header: Header, header_row: int) -> Iterator[
         stripped = [cell.strip() for cell in cells]
         if not any(stripped) or stripped in (header.names, [FENCE]):
             continue
-        if any(stripped[len(header.names) :]):
+        yield _checked(number, header, cells, "put text that contains {!r} in quotation marks")
+
+
+def _markdown_records(lines: Iterator[str], header: Header, rule_row: int) -> Iterator[Record]:
+    """Spaces there only line the columns up, and quotation marks are text like any other."""
+    for number, line in enumerate(lines, start=rule_row + 1):
+        cells = [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", line)]
+        if len(cells) > 1 and any(cells) and cells != header.names and not MARKDOWN_RULE.fullmatch(line):
+            yield _checked(number, header, cells, "put a backslash before each {!r} in a cell")
+
+
+def _checked(number: int, header: Header, cells: list[str], advice: str) -> Record:
+    """Text in a column without a name has most likely been cut off from the cell before it."""
+    names, advice = header.names, advice.format(header.separator)
+    for place, cell in enumerate(cells):
+        if place >= len(names) and cell.strip():
+            raise UserError(f"row {number} has {len(cells)} cells and the header has {len(names)}: {advice}")
+        if cell.strip() and not names[place] and any(names[:place]):
             raise UserError(
-                f"row {number} has {len(cells)} cells and the header has {len(header.names)}: "
-                f"put text that contains {separator!r} in quotation marks"
+                f"row {number} has {cell.strip()!r:.40} in column {place + 1}, which has no name: name it, or {advice}"
             )
-        yield Record(f"row {number}", header.names, cells)
+    return Record(f"row {number}", names, cells)
+
+
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    """The default limit refuses a cell that holds a short story. It belongs to the whole process, so it is put back."""
+    with _cell_limit:
+        usual = csv.field_size_limit(LONGEST_LINE)
+        try:
+            yield
+        finally:
+            csv.field_size_limit(usual)
 
 
 def _row(first: str, lines: Iterator[str], separator: str, tabbed: bool) -> list[str]:
     """The cells of the row that starts with the line `first`. A cell in quotation marks may take further lines."""
+    if '"' not in first:
+        return first.removesuffix("\n").split(separator)
+    with _long_cells():
+        return _row_with_quotes(first, lines, separator, tabbed)
+
+
+def _row_with_quotes(first: str, lines: Iterator[str], separator: str, tabbed: bool) -> list[str]:
     taken: list[str] = []
 
     def taking() -> Iterator[str]:
@@ -71,8 +127,13 @@ def _row(first: str, lines: Iterator[str], separator: str, tabbed: bool) -> list
     return spaced if [cell.strip() for cell in spaced] == [cell.strip() for cell in cells] else cells
 
 
-def _find_header(top: list[str], fields: Sequence[str]) -> Header:
-    """The first line that names the fields, below any title. Failing that, the likeliest header, for the message."""
+def _lines_as_headers(top: list[str], separator: str) -> list[Header]:
+    rows = (next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in top)
+    return [Header(number, separator, [cell.strip() for cell in row]) for number, row in enumerate(rows)]
+
+
+def _named_header(top: list[str], fields: Sequence[str]) -> Header | None:
+    """The first line that names the fields, below any title."""
 
     def named(header: Header) -> int:
         return len(set(map(plain_name, fields)) & set(map(plain_name, header.names)))
@@ -80,18 +141,31 @@ def _find_header(top: list[str], fields: Sequence[str]) -> Header:
     candidates = []
     for separator in SEPARATORS:
         above = 0
-        for number, line in enumerate(top):
-            names = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-            header, filled = Header(number, separator, names), sum(map(bool, names))
+        for header in _lines_as_headers(top, separator):
             # A row under one that is as full is data, even if one of its cells says "text".
-            if filled > above or filled == above == 1 or named(header) > 1:
+            if named(header) > 1 or (named(header) and (header.filled > above or header.filled == above == 1)):
                 candidates.append(header)
-            above = filled
+            above = header.filled
 
     def likeness(header: Header) -> tuple[int, ...]:
         exact = set(fields) <= set(header.names)
-        is_table = named(header) > 0 or sum(map(bool, header.names)) > 1
         tabbed = header.separator == "\t"  # one column has no separator to go by, and this one is the most lenient
-        return named(header), exact, is_table, -header.line, len(header.names), tabbed
+        return named(header), exact, -header.line, len(header.names), tabbed
 
-    return max(candidates, key=likeness, default=Header(0, ",", []))
+    return max(candidates, key=likeness, default=None)
+
+
+def _first_full_row(top: list[str]) -> Header:
+    """The first line that is as full as the rows usually are, with the separator that most lines agree on."""
+    candidates = []
+    for separator in SEPARATORS:
+        rows = [row for row in _lines_as_headers(top, separator) if row.reach > 1]
+        if rows:
+            reach, filled = median_low(row.reach for row in rows), median_low(row.filled for row in rows)
+            # The corner above the first column is often left empty.
+            full = (row for row in rows if row.reach >= reach and row.filled + (not row.names[0]) >= filled)
+            header = next(full, rows[0])
+            fitting = sum(row.reach <= len(header.names) for row in rows if row.line >= header.line)
+            candidates.append((fitting, header.reach, header))
+    one_column = (row for row in _lines_as_headers(top, "\t") if row.filled)
+    return max(candidates)[-1] if candidates else next(one_column, Header(0, ",", []))

@@ -23,7 +23,7 @@ def check_kind(name: str, kinds: Iterable[str] = KINDS, supported: str = SUPPORT
     kind = kind_of(name)
     if kind == ".pdf":
         raise UserError(f"{name}: this is a PDF: export its text as a .txt file")
-    if kind in SPREADSHEETS:
+    if kind in SPREADSHEETS and kind not in kinds:
         raise UserError(f"{name}: this is a spreadsheet: save it as CSV (in Excel, choose CSV UTF-8)")
     if kind not in kinds:
         raise UserError(f"{name}: this kind of file cannot be read: use {supported}")

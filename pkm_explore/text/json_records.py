@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from decimal import Decimal
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -11,6 +11,16 @@ from pkm_explore.text.decoding import LONGEST_LINE, at_most
 from pkm_explore.text.records import FENCE, Record
 
 FORMS = 'the file must hold a list of objects such as {"name": "value"}, or one object on each line'
+
+
+@dataclass(frozen=True)
+class Numeral:
+    """A number as it was written, so that 1.50 keeps its zero and 0.0000005 gets no exponent."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def json_records(lines: Iterator[str]) -> Iterator[Record]:
@@ -33,10 +43,10 @@ def json_records(lines: Iterator[str]) -> Iterator[Record]:
 
 def _parse(text: str, first_line: int) -> Any:
     try:
-        return json.loads(text.strip(), strict=False, parse_float=Decimal)  # so that 1.50 keeps its zero
+        return json.loads(text.strip(), strict=False, parse_float=Numeral)
     except json.JSONDecodeError as error:
         raise UserError(f"line {first_line + error.lineno - 1} is not valid JSON ({error.msg}): {FORMS}") from error
-    except (ValueError, ArithmeticError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"line {first_line} is not valid JSON (too large or too deeply nested)") from error
 
 

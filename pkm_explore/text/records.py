@@ -46,6 +46,8 @@ def plain_name(name: str) -> str:
 
 
 def position_of(field: str, names: list[str], place: str) -> int | None:
+    if names.count(field) == 1:
+        return names.index(field)
     exact = [position for position, name in enumerate(names) if name == field]
     found = exact or [position for position, name in enumerate(names) if plain_name(name) == plain_name(field)]
     if len(found) > 1:

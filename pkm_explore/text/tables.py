@@ -1,11 +1,12 @@
-"""Named columns from a user's table: CSV, TSV, JSON Lines or a JSON list."""
+"""Named columns from a user's table: CSV, TSV, an Excel workbook, JSON Lines or a JSON list."""
 
 import io
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from pkm_explore.errors import UserError
 from pkm_explore.text.csv_records import csv_records
@@ -13,12 +14,19 @@ from pkm_explore.text.decoding import LONGEST_LINE, at_most, check_encoding, gue
 from pkm_explore.text.finding import CSV, JSON, check_kind, kind_of
 from pkm_explore.text.json_records import json_records
 from pkm_explore.text.records import Record, checked_text, listed, plain_name, position_of
+from pkm_explore.text.spreadsheets import as_typed
+from pkm_explore.text.workbooks import WORKBOOKS, workbook_lines
 from pkm_explore.wording import counted
 
-TABLE_KINDS = (*CSV, *JSON, ".txt")  # Excel saves a table with tabs as .txt
-SUPPORTED = "a .csv, .tsv, .jsonl or .json file"
+TABLE_KINDS = (*CSV, *JSON, *WORKBOOKS, ".txt")  # Excel saves a table with tabs as .txt
+SUPPORTED = "a .csv, .tsv, .xlsx, .jsonl or .json file"
+MOST_ROWS = 200_000
 
 logger = logging.getLogger(__name__)
+
+
+class MissingColumnError(UserError):
+    """The table may be sound, but of another kind."""
 
 
 class TableRow(NamedTuple):
@@ -29,68 +37,98 @@ class TableRow(NamedTuple):
 
 
 def read_table(
-    path: str | Path, columns: Sequence[str], optional: Sequence[str] = (), encoding: str | None = None
+    path: str | Path, columns: Sequence[str] | None, optional: Sequence[str] = (), encoding: str | None = None
 ) -> list[TableRow]:
-    """The rows that have something in `columns` or `optional`. A table without all of `columns` is refused."""
+    """The rows that have something in `columns` or `optional`. A table without all of `columns` is refused.
+
+    With None for `columns`, every column is read, in order and under its own name. `optional` then only helps to
+    find the header, which is otherwise the first full row.
+    """
     path = Path(path).expanduser()
     if path.is_dir():
         raise UserError(f"{path}: this is a folder: name {SUPPORTED}")
     try:
-        data = path.read_bytes()
+        with path.open("rb") as stream:
+            return _read(path.name, stream, columns, optional, encoding, MOST_ROWS, logger.warning)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from error
-    return read_uploaded_table(path.name, data, columns, optional, encoding)
 
 
 def read_uploaded_table(
     name: str,
     data: bytes,
-    columns: Sequence[str],
+    columns: Sequence[str] | None,
     optional: Sequence[str] = (),
     encoding: str | None = None,
-    most_rows: int | None = None,
+    most_rows: int = MOST_ROWS,
     notify: Callable[[str], object] = logger.warning,
 ) -> list[TableRow]:
-    """As `read_table`, but refused as soon as it passes `most_rows`.
+    """As `read_table`. `notify` is given a sentence for the user if an encoding was guessed or a sheet chosen."""
+    return _read(name, io.BytesIO(data), columns, optional, encoding, most_rows, notify)
 
-    `notify` is given a sentence for the user if the encoding had to be guessed and is not Unicode.
-    """
+
+def _read(
+    name: str,
+    stream: BinaryIO,
+    columns: Sequence[str] | None,
+    optional: Sequence[str],
+    encoding: str | None,
+    most_rows: int,
+    notify: Callable[[str], object],
+) -> list[TableRow]:
     check_kind(name, TABLE_KINDS, SUPPORTED)
     check_encoding(encoding)
-    blocks = text_blocks(io.BytesIO(data), encoding, on_guess=lambda guess: notify(guess_notice(name, guess)))
-    rows: list[TableRow] = []
+    if kind_of(name) in WORKBOOKS:
+        text = workbook_lines(stream, lambda sheet: notify(f"{name} has several sheets. Only {sheet!r} was read."))
+    else:
+        text = lines(text_blocks(stream, encoding, on_guess=lambda guess: notify(guess_notice(name, guess))))
     try:
-        for record in _records(kind_of(name), lines(at_most(blocks, LONGEST_LINE)), columns):
-            cells = {column: _cell(record, column) for column in [*columns, *optional]}
-            if any(map(str.strip, cells.values())):
-                rows.append(TableRow(f"{name}, {record.place}", cells))
-            if most_rows is not None and len(rows) > most_rows:
-                raise UserError(f"the table is longer than the limit of {counted(most_rows, 'row')}")
+        names, records = _records(kind_of(name), at_most(text, LONGEST_LINE), columns or (), optional, most_rows)
+        wanted = _every_column(names, records) if columns is None else [*columns, *optional]
+        undo_guard = str if kind_of(name) in JSON else as_typed
+        cells = ((record.place, {column: undo_guard(_cell(record, column)) for column in wanted}) for record in records)
+        rows = [TableRow(f"{name}, {place}", own) for place, own in cells if any(map(str.strip, own.values()))]
         if not rows:
             raise UserError("the table is empty")
+    except MissingColumnError as error:
+        raise MissingColumnError(f"{name}: {error}") from None
     except UserError as error:
         raise error.within(name) from error
     return rows
 
 
-def _records(kind: str, lines: Iterator[str], columns: Sequence[str]) -> Iterator[Record]:
-    if kind in JSON:
-        found: dict[str, None] = {}
-        for record in json_records(lines):
-            found |= dict.fromkeys(record.names)
-            yield record
-        _require(columns, list(found))  # JSON has no header: a column is missing only if no record has it
-    else:
-        names, records = csv_records(lines, columns)
+def _records(
+    kind: str, lines: Iterator[str], columns: Sequence[str], optional: Sequence[str], most_rows: int
+) -> tuple[list[str], list[Record]]:
+    """The columns' names and the records. Too long a table is refused before any cell is looked at."""
+    names, stream = ([], json_records(lines)) if kind in JSON else csv_records(lines, columns or optional)
+    _require(columns, names)
+    records = list(islice(stream, most_rows + 1))
+    if len(records) > most_rows:
+        raise UserError(f"the table is longer than the limit of {counted(most_rows, 'row')}")
+    if kind in JSON:  # it has no header: a column is missing only if no record has it
+        spellings: dict[str, str] = {}
+        for name in dict.fromkeys(name for record in records for name in record.names):
+            spellings.setdefault(plain_name(name), name)
+        names = list(spellings.values())
         _require(columns, names)
-        yield from records
+    return names, records
+
+
+def _every_column(names: list[str], records: list[Record]) -> list[str]:
+    """A first column without a heading is given one, unless it only numbers the rows, as pandas writes it."""
+    first = names.index(next(filter(None, names))) if any(names) else 0
+    corner = (str(record.values[first - 1]).strip() for record in records if 0 < first <= len(record.values))
+    if not all(cell.isdigit() or not cell for cell in corner):
+        names[first - 1] = "(first column)"  # the records share this list
+    return [name for name in names if name]
 
 
 def _require(columns: Sequence[str], names: list[str]) -> None:
     missing = [column for column in columns if plain_name(column) not in map(plain_name, names)]
     if names and missing:
         needed = listed(list(columns))
-        raise UserError(f"the table has no column {missing[0]!r} (it has {listed(names)}): it needs {needed}")
+        raise MissingColumnError(f"the table has no column {missing[0]!r} (it has {listed(names)}): it needs {needed}")
 
 
 def _cell(record: Record, column: str) -> str:
