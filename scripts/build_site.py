@@ -25,6 +25,10 @@ ROOT = NOTEBOOKS.resolve().parent
 KIT = ROOT / "notebooks" / "kit"
 LINK = re.compile(r"\[([^\[\]]*)\]\((?!\w+:)([^)#\s]+)(#[^)]*)?\)")  # to another file of the repository
 TASK = re.compile(r'.*?""".*?"""', re.DOTALL)  # as far as the end of the first docstring
+FOLDED = {
+    "tags": ["hide-input"],
+    "mystnb": {"code_prompt_show": "Show the solution", "code_prompt_hide": "Hide the solution"},
+}
 OFFER = (
     "\n\nThis is the solved lesson. To work through it yourself, take [the notebook](path:../exercises/{name}.ipynb), "
     "or [the whole course](../docs/course.md)."
@@ -96,10 +100,7 @@ def _lesson_page(lesson: Lesson, solved: nbformat.NotebookNode) -> nbformat.Note
             continue
         if cell.cell_type == "code" and re.search(r"^check\(\w+\)$", cell.source, re.MULTILINE):
             page.cells.append(nbformat.v4.new_markdown_cell(f"```python\n{TASK.match(cell.source)[0]}\n```"))
-            _fold(cell, "the solution")  # a reader may want to try it first
-        elif cell.metadata.get("jupyter", {}).get("source_hidden"):
-            cell.source = re.sub(r"^# @title.*\n", "", cell.source)
-            _fold(cell, "the code")
+            cell.metadata = FOLDED  # a reader may want to try it first
         for output in cell.get("outputs", []):
             if PLOTLY in output.get("data", {}):
                 output.data = {"text/html": plot_html(output.data[PLOTLY])}
@@ -112,11 +113,6 @@ def plot_html(figure: dict) -> str:
     described = json.dumps(figure, separators=(",", ":")).replace("<", "\\u003c")
     height = figure.get("layout", {}).get("height", 450)
     return f'<div class="plot" style="height:{height}px"><script type="application/json">{described}</script></div>'
-
-
-def _fold(cell: nbformat.NotebookNode, what: str) -> None:
-    prompts = {"code_prompt_show": f"Show {what}", "code_prompt_hide": f"Hide {what}"}
-    cell.metadata = {"tags": ["hide-input"], "mystnb": prompts}
 
 
 def _write(path: Path, content: bytes) -> None:

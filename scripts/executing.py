@@ -19,6 +19,7 @@ from pkm_explore.course.saving import WIDGET
 
 NEED_THE_HUB = ("07-", "10-")
 PLOTLY = "application/vnd.plotly.v1+json"
+INTERACTIVE = "*When you run the notebook, this part is interactive.*"
 
 
 class Executed(NamedTuple):
@@ -62,7 +63,7 @@ def execute(path: Path, afterwards: str = "") -> Executed:
 
 
 def for_readers(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
-    """A copy that needs no kernel. A widget gives way to what it was showing, and a timing to a note."""
+    """A copy that needs no kernel. A widget gives way to what it was showing."""
     notebook = copy.deepcopy(executed)
     states = notebook.metadata.pop("widgets", {}).get("application/vnd.jupyter.widget-state+json", {}).get("state", {})
 
@@ -88,11 +89,5 @@ def for_readers(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
             elif not is_progress_bar(widget["model_id"]):  # which appears only on a slow machine
                 if still := output.data.get("text/html") or showing(widget["model_id"]):
                     cell.outputs.append(nbformat.v4.new_output("display_data", {"text/html": still}))
-                cell.outputs.append(_note("When you run the notebook, this part is interactive."))
-        if "timing" in cell.metadata.get("tags", []):
-            cell.outputs = [_note("When you run the notebook, this shows the times on your machine.")]
+                cell.outputs.append(nbformat.v4.new_output("display_data", {"text/markdown": INTERACTIVE}))
     return notebook
-
-
-def _note(text: str) -> nbformat.NotebookNode:
-    return nbformat.v4.new_output("display_data", {"text/markdown": f"*{text}*"})

@@ -1,10 +1,11 @@
-"""Writes the student's notebook and the solved one from each lesson's source.
+"""Writes the student's notebook and the solved one from each lesson's source, and prints the worksheet.
 
 python -m scripts.lessons
 
 A solved lesson is stored with its outputs. It is run again only if its code has changed, or if LESSONS names it.
 """
 
+import hashlib
 import os
 import re
 from pathlib import Path
@@ -13,13 +14,14 @@ import jupytext
 import nbformat
 
 from pkm_explore.course.materials import KERNEL, NOTEBOOKS
+from pkm_explore.course.worksheet import worksheet_page
 from scripts.executing import chosen_lessons, execute
-from scripts.stills import with_stills
+from scripts.stills import blank_page, with_stills
 
 SOLUTION = re.compile(r"^( *)# SOLUTION\n(.*?)\n *# END SOLUTION$", re.MULTILINE | re.DOTALL)
 SET_UP = Path(__file__).with_name("setup_cell.ipy").read_text(encoding="utf-8").strip()
 FOLDED = {"jupyter": {"source_hidden": True}, "cellView": "form"}  # in JupyterLab and in Colab
-EXPLORATION = "# @title An exploration: run this cell. Its code is folded, because it gives the answer away."
+WORKSHEET = NOTEBOOKS / "kit" / "worksheet.pdf"
 
 
 def notebook_text(source: Path, solved: bool) -> str:
@@ -32,9 +34,6 @@ def notebook_text(source: Path, solved: bool) -> str:
         cell.source = SOLUTION.sub(r"\2" if solved else r"\1raise NotImplementedError  # your code here", cell.source)
         if "# SOLUTION" in cell.source or "# END SOLUTION" in cell.source:
             raise ValueError(f"{source.name}: a solution's marks do not pair up in cell {number}")
-        if cell.cell_type == "code" and "exploration(" in cell.source:
-            cell.metadata.update(FOLDED)
-            cell.source = f"{EXPLORATION}\n{cell.source}"
         cell.id = f"cell-{number}"  # not random, so that the same source always gives the same file
         cell.metadata.pop("lines_to_next_cell", None)
     notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
@@ -69,7 +68,21 @@ def sources() -> list[Path]:
     return sorted(NOTEBOOKS.glob("**/source/*.py"))
 
 
+def worksheet_stamp() -> bytes:
+    """A comment at the end of the PDF, which says what it was printed from."""
+    return f"% {hashlib.sha256(worksheet_page().encode()).hexdigest()}\n".encode()
+
+
+def print_worksheet() -> None:
+    """JupyterLab cannot print a web page, but it can print a PDF."""
+    with blank_page() as page:
+        page.set_content(worksheet_page())
+        WORKSHEET.write_bytes(page.pdf(format="A4") + b"\n" + worksheet_stamp())
+
+
 def main() -> None:
+    if not (WORKSHEET.exists() and WORKSHEET.read_bytes().endswith(worksheet_stamp())):
+        print_worksheet()
     for source in sources():
         for path, text in generated(source).items():
             path.parent.mkdir(exist_ok=True)

@@ -27,7 +27,7 @@ NUMBER = re.compile(r"\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?")
 
 def with_stills(executed: NotebookNode) -> NotebookNode:
     notebook = for_readers(executed)
-    with _blank_page() as page:
+    with blank_page() as page:
         for cell in notebook.cells:
             for output in cell.get("outputs", []):
                 if _is_figure(output):
@@ -43,7 +43,7 @@ def differences(stored: NotebookNode, executed: NotebookNode) -> list[str]:
     """
     found = []
     for old, new in zip(stored.cells, for_readers(executed).cells, strict=True):
-        was, now = ("".join(map(_words, cell.get("outputs", []))) for cell in (old, new))
+        was, now = ("".join(map(_words, cell.get("outputs", []))).replace("<br>", " ") for cell in (old, new))
         varies = "varies" in old.metadata.get("tags", [])
         if not (bool(was) == bool(now) if varies else _agree(was, now)):
             found.append(f"{old.id} showed {was!r}, and now shows {now!r}")
@@ -81,7 +81,7 @@ def _words(output: NotebookNode) -> str:
 
 
 @contextmanager
-def _blank_page() -> Iterator[Page]:
+def blank_page() -> Iterator[Page]:
     path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
         raise SystemExit("The pictures of a solved lesson need Chromium: install it, or set CHROMIUM to Chrome's path")

@@ -24,9 +24,9 @@
 #   `check(...)`, which tests your function at once. If the function is wrong, the check names the likely mistake and
 #   shows a small case that fails. Click a hint to unfold it. You may skip any exercise, and the rest of the notebook
 #   still runs.
-# - An **exploration** asks you to predict something. Its code is folded, because it holds the answer. Run the cell and
-#   choose an answer, and a figure opens. Move the sliders, and then press *Was I right?* The cell after an exploration
-#   gives the answer away, so make your prediction before you scroll on.
+# - An **exploration** asks you to predict something. Run the cell and choose an answer, and a figure opens. Move the
+#   sliders, and then press *Was I right?* The cell after an exploration gives the answer away, so make your prediction
+#   before you scroll on.
 #
 # Over lessons 1 to 3 you build a product-key memory of your own, one part at a time. At the end, you put it into a
 # trained language model in place of the library's. `keep(...)` saves each finished part in a folder called `my-layer`,
@@ -54,7 +54,7 @@ import torch
 from ipywidgets import IntSlider
 
 import pkm_explore as pkm
-from pkm_explore.course import Prediction, check, exploration
+from pkm_explore.course import check, exploration, predictions
 from pkm_explore.course.figures import key_value as figures
 from pkm_explore.course.own_layer import keep
 from pkm_explore.course.sample import read_sample
@@ -213,14 +213,7 @@ for _ in range(301):
 # %%
 exploration(
     partial(figures.learning_memory, queries, target, history),
-    Prediction(
-        "The keys start evenly spread, so each is the best match for a twelfth of the circle. After training, where "
-        "does the best slot change most often?",
-        ["On the half with the waves", "On the flat half", "Evenly, as before: only values learn"],
-        "On the half with the waves",
-        "Keys get gradients as values do. One slot can serve a long flat stretch, but each crest and trough needs its "
-        "own. So a memory learns where to put its slots, as well as what to put in them.",
-    ),
+    predictions.WHERE_KEYS_GO,
     step=IntSlider(0, min=0, max=300, step=5),
 )
 
@@ -253,13 +246,7 @@ figures.keys_over_training(queries, target, history)
 # %%
 exploration(
     partial(figures.heaviest_slots, sample.tokens, weights, values),
-    Prediction(
-        "The block has 256 slots. How many must each token read, to bring the error below 20%?",
-        ["1 or 2", "About 30", "About 130", "Nearly all"],
-        "About 30",
-        "For any one token, most keys do not match, and their weights are near zero. Move the second slider to choose "
-        "another token. Different slots are heavy then, but there are still only a few of them.",
-    ),
+    predictions.SLOTS_NEEDED,
     k=IntSlider(4, min=1, max=256),
     token=IntSlider(1, min=0, max=len(sample.tokens) - 1),
 )
@@ -360,15 +347,7 @@ keep(read_values)  # saves it for lesson 3, once it passes
 
 # %%
 exploration(
-    figures.cost_of_a_read,
-    Prediction(
-        "A memory has a million slots, and its keys are as wide as its values. How much work is saved by reading only "
-        "the best 32?",
-        ["About 99.997%", "About 99%", "About half", "Almost none"],
-        "About half",
-        "Reading the values becomes almost free. But to know which 32 slots are best, every key must still be scored.",
-    ),
-    power=IntSlider(6, min=5, max=20, description="N is 2 to the power"),
+    figures.cost_of_a_read, predictions.WORK_SAVED, power=IntSlider(6, min=5, max=20, description="N is 2 to the power")
 )
 
 # %%

@@ -18,6 +18,7 @@
 
 # %%
 import heapq
+import time
 import timeit
 from functools import partial
 
@@ -26,7 +27,7 @@ from ipywidgets import IntSlider
 
 import pkm_explore as pkm
 from pkm_explore import results
-from pkm_explore.course import Prediction, check, exploration
+from pkm_explore.course import check, exploration, predictions
 from pkm_explore.course.figures import product_search as figures
 from pkm_explore.course.own_layer import keep
 from pkm_explore.memory import flat_topk
@@ -250,13 +251,7 @@ figures.rivals(a, b, r=2, r_prime=3, whole_rectangle=True)
 # %%
 exploration(
     figures.pruned_grid,
-    Prediction(
-        "With k = 32 there are 32 × 32 = 1,024 candidates. How many of them can ever be among the best 32?",
-        ["Exactly 32", "About 120", "About half", "All 1,024"],
-        "About 120",
-        "Only 119 pairs have r·r′ ≤ 32. They are the shaded cells. Which 32 of them win depends on the query. Move the "
-        "query's slider: the winners, which are dark, never leave the shaded region.",
-    ),
+    predictions.PAIRS_THAT_CAN_WIN,
     k=IntSlider(8, min=1, max=64),
     query=IntSlider(1, min=1, max=30),
 )
@@ -325,15 +320,7 @@ lookup_pictures(steps, model.slots().labels(steps.slots.tolist()))[5].picture
 
 # %%
 exploration(
-    figures.queue_step,
-    Prediction(
-        "Ten winners have been taken from a large table. What is the most that can be waiting in the queue?",
-        ["11 pairs", "20 pairs", "55 pairs", "90 pairs"],
-        "11 pairs",
-        "The queue starts with one pair. Each step takes one out and puts at most two in. It is usually shorter than "
-        "that: it holds one pair for each row that has been reached.",
-    ),
-    taken=IntSlider(0, min=0, max=20, description="winners taken"),
+    figures.queue_step, predictions.QUEUE_LENGTH, taken=IntSlider(0, min=0, max=20, description="winners taken")
 )
 
 # %%
@@ -410,17 +397,19 @@ figures.cost_against_slots(ns, costs)
 
 # %% [markdown]
 # With four times as many slots, flat keys need four times the work, and product keys at most twice the work. But fewer
-# operations do not always mean less time, so let us time both on your machine. These are the library's layers, with one
-# head, reading 32 tokens.
+# operations do not always mean less time, so let us time both. These are the library's layers, with one head, reading
+# 32 tokens. We count the processor's time, so other programs on the machine make little difference.
 
-# %% tags=["timing"]
+# %% tags=["varies"]
 x = torch.randn(32, 16)
 for n in (32, 128, 512):
     times = []
     for flat in (True, False):
         layer = pkm.ProductKeyMemory(16, sub_keys=n, heads=1, k=8, key_dim=32, flat_keys=flat).eval()
         with torch.no_grad():
-            times.append(1000 * min(timeit.repeat(partial(layer, x), number=1, repeat=3)))
+            layer(x)  # the first call is slower
+            calls, seconds = timeit.Timer(partial(layer, x), timer=time.process_time).autorange()
+        times.append(1000 * seconds / calls)
     print(f"{n * n:>7,} slots: flat keys {times[0]:6.1f} ms, product keys {times[1]:4.1f} ms")
 
 # %% [markdown]
@@ -431,18 +420,7 @@ for n in (32, 128, 512):
 # Both memories are drawn on the same grid.
 
 # %%
-exploration(
-    figures.winners_on_the_grid,
-    Prediction(
-        "With product keys, the best slot is in row 3 and column 5. Where can the second best be?",
-        ["Anywhere", "Next to it on the grid", "In row 3 or in column 5", "Anywhere except row 3 and column 5"],
-        "In row 3 or in column 5",
-        "Take a slot (i, j) in another row and another column. Row 3 is the best row, so (3, j) beats it. The best "
-        "slot beats it too, so it cannot be second. Being next to the best slot on the grid means nothing, because "
-        "the sub-keys are stored in no particular order.",
-    ),
-    query=IntSlider(1, min=1, max=30),
-)
+exploration(figures.winners_on_the_grid, predictions.SECOND_BEST, query=IntSlider(1, min=1, max=30))
 
 # %%
 figures.sharing_with_the_best()

@@ -27,7 +27,7 @@ from torch import nn
 
 import pkm_explore as pkm
 from pkm_explore import results
-from pkm_explore.course import Prediction, check, exploration
+from pkm_explore.course import check, exploration, predictions
 from pkm_explore.course.figures import layer as figures
 from pkm_explore.course.sample import read_sample
 from pkm_explore.views.grids import read_grid
@@ -249,17 +249,7 @@ figures.weights_along_a_path(k=2)
 # only weight would always be 1, so the method needs $k \ge 2$.
 
 # %%
-exploration(
-    figures.output_along_a_path,
-    Prediction(
-        "The input turns once round a circle. As k grows from 2 to 24, what happens to the jumps of hard top-k?",
-        ["They get fewer and smaller", "They get more frequent, but smaller", "They get more frequent and larger"],
-        "They get more frequent, but smaller",
-        "Further down the ranking the scores lie closer together, so the last winner is overtaken more often. But the "
-        "size of a jump is in proportion to that winner's weight. It is the smallest of k weights, so at most 1/k.",
-    ),
-    k=IntSlider(2, min=2, max=24),
-)
+exploration(figures.output_along_a_path, predictions.JUMPS, k=IntSlider(2, min=2, max=24))
 
 # %%
 figures.jumps_against_k()
@@ -320,13 +310,7 @@ results.plot("continuous")
 # %%
 exploration(
     figures.drift_of_a_row,
-    Prediction(
-        "A row is read at step 1, and never again. Adam has its usual momentum of 0.9. Where is the row at step 40?",
-        ["Where step 1 left it", "About 10% further on", "Several times as far on", "Back where it began"],
-        "Several times as far on",
-        "Adam steps along a moving mean of past gradients, which takes many steps to fade. Take the momentum down to "
-        "0, and the drift stops.",
-    ),
+    predictions.DRIFT,
     momentum=FloatSlider(0.9, min=0, max=0.95, step=0.05, continuous_update=False),
 )
 

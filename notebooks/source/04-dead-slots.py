@@ -28,7 +28,7 @@ from torch import nn
 import pkm_explore as pkm
 from pkm_explore import results
 from pkm_explore.analysis.slot_usage import Usage, weight_by_slot
-from pkm_explore.course import Prediction, check, exploration
+from pkm_explore.course import check, exploration, predictions
 from pkm_explore.course.figures import collapse, query_spread
 from pkm_explore.views.grids import usage_grid
 
@@ -142,16 +142,7 @@ collapsing = train("none")
 
 # %%
 exploration(
-    lambda step: collapse.moment(collapsing, step),
-    Prediction(
-        "Before training, most of the 1,024 slots are read. More slots would hold more facts, and so lower the "
-        "loss. How many are read after 300 steps?",
-        ["Nearly all", "About half", "Fewer than one in ten"],
-        "Fewer than one in ten",
-        "Only the slots that were read get a gradient, so nothing draws the queries towards the others. Watch the left "
-        "panel as you leave step 0. A single step makes the queries alike, and so they find the same slots.",
-    ),
-    step=SelectionSlider(options=collapse.STEPS),
+    lambda step: collapse.moment(collapsing, step), predictions.SLOTS_READ, step=SelectionSlider(options=collapse.STEPS)
 )
 
 # %% tags=["varies"]
@@ -223,15 +214,7 @@ collapse.last_frames(
 # %%
 exploration(
     query_spread.toy,
-    Prediction(
-        "There is no offset, and every row and every column is read equally often. But the two halves are strongly "
-        "correlated, and about half of the slots are dead. What does BatchNorm do about it?",
-        ["It revives nearly all of them", "It revives many of them", "Next to nothing"],
-        "Next to nothing",
-        "Each coordinate has mean 0 and variance 1 already, so BatchNorm changes nothing. The two halves still point "
-        "the same way, so row i comes with a column near i, and only slots near the diagonal are read. Try sphering. "
-        "Then set the correlation to 0, raise the offset, and try both cures again.",
-    ),
+    predictions.CORRELATED_HALVES,
     offset=FloatSlider(0, min=0, max=4, step=0.5),
     correlation=FloatSlider(0.98, min=0, max=0.98, step=0.07),
     norm=Dropdown(options=query_spread.CURES, description="cure"),

@@ -26,7 +26,7 @@ from torch import nn
 
 import pkm_explore as pkm
 from pkm_explore import results
-from pkm_explore.course import Prediction, check, exploration
+from pkm_explore.course import check, exploration, predictions
 from pkm_explore.course.figures import capacity
 from pkm_explore.course.rivals import Cache, Experts, FeedForward
 
@@ -290,16 +290,7 @@ recalls = {name: [recall(model, inputs + size * noise, labels) for size in noise
 
 # %%
 exploration(
-    lambda noise: capacity.recall_bars(recalls, noises, noise),
-    Prediction(
-        "Without noise, five of the six recall nearly every fact. Which recalls most when the noise is 0.4 times as "
-        "large as the inputs?",
-        ["The wide feed-forward block", "Product keys", "The cache"],
-        "The cache",
-        "In the cache, the stored state nearest to a noisy input is usually still the right one. The other blocks were "
-        "trained only on 2,048 exact inputs, and nothing told them what to do with slightly different ones.",
-    ),
-    noise=SelectionSlider(options=noises),
+    lambda noise: capacity.recall_bars(recalls, noises, noise), predictions.NOISE, noise=SelectionSlider(options=noises)
 )
 
 # %%
@@ -328,16 +319,7 @@ scores = [share_learned("feed-forward", 1024, seed) for seed in range(100, 116)]
 
 # %%
 exploration(
-    lambda seeds: capacity.two_teams(scores, seeds),
-    Prediction(
-        "A team runs more and more seeds. Which of its bars shrinks towards zero?",
-        ["The standard deviation", "The standard error", "Both"],
-        "The standard error",
-        "The standard deviation says how much a single run varies. More runs measure it better, but do not shrink it. "
-        "The standard error says how much the mean of the runs varies, and that does shrink. Note too that one team "
-        "always “wins”, although both train the same model.",
-    ),
-    seeds=IntSlider(1, min=1, max=8),
+    lambda seeds: capacity.two_teams(scores, seeds), predictions.SHRINKING_BAR, seeds=IntSlider(1, min=1, max=8)
 )
 
 # %%

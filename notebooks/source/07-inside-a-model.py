@@ -25,7 +25,7 @@ import torch
 import torch.nn.functional as F
 
 import pkm_explore as pkm
-from pkm_explore.course import Prediction, check, exploration, figure
+from pkm_explore.course import check, exploration, figure, predictions
 from pkm_explore.course.figures.slot_reading import neighbours_on_map, next_token_bars, push_panels, spill_figure
 from pkm_explore.views.canvas import BLUE, GREY, ORANGE
 from pkm_explore.views.charts import weight_histogram
@@ -280,12 +280,7 @@ def draw_boost(factor):
 # %%
 exploration(
     draw_boost,
-    Prediction(
-        "At factor 0 the medicine slot is silent. What happens to the probability of the ten tokens that it promotes?",
-        ["It falls almost to nothing", "It falls, but much of it remains", "It does not change"],
-        "It falls, but much of it remains",
-        "The token reads up to 128 slots, and passes through six layers. Many of those also favour these tokens.",
-    ),
+    predictions.SILENT_SLOT,
     factor=widgets.SelectionSlider(options=FACTORS, value=1, continuous_update=False),
 )
 
@@ -339,13 +334,7 @@ slot_map(slots, chosen=13926)
 # %%
 exploration(
     lambda slot, neighbours: neighbours_on_map(slots, slot, neighbours),
-    Prediction(
-        "Take a slot's ten most similar values. On average, how many are also among its ten nearest on the map?",
-        ["About 9", "About 5", "About 1"],
-        "About 1",
-        "A group of very similar slots, such as those about stocks, stays together. But for many other slots, the most "
-        "similar values are scattered all over the map. The next figure gives the average.",
-    ),
+    predictions.NEIGHBOURS_KEPT,
     slot=widgets.Dropdown(options={"ages": 14559, "medicines": 13926, "stocks": 15877, "mountains and roads": 12950}),
     neighbours=widgets.IntSlider(10, min=5, max=50, step=5, continuous_update=False),
 )
@@ -551,4 +540,5 @@ spill_figure(" Rome", overlaps, chances)
 # - The contexts quote English Wikipedia (CC BY-SA 3.0) and public-domain speeches and books. `print(model.card)` gives
 #   the full credit.
 #
-# Next: [8. Unlimiformer](08-unlimiformer.ipynb), where the same top-k search runs over the tokens of a long input.
+# Next: [10. Where a fact lives](10-where-a-fact-lives.ipynb). Lessons 8 and 9 are an appendix on attention. In
+# [8. Unlimiformer](08-unlimiformer.ipynb), the same top-k search runs over the tokens of a long input.

@@ -28,7 +28,7 @@ from pkm_explore import results
 from pkm_explore.attention import Unlimiformer
 from pkm_explore.attention.gist import Gist
 from pkm_explore.attention.lookup import lookup_pairs, lookup_reader, lookup_text
-from pkm_explore.course import Prediction, check, exploration, figure
+from pkm_explore.course import check, exploration, figure, predictions
 from pkm_explore.course.figures.long_input import focus_figure, index_picture, window_picture
 from pkm_explore.views.canvas import BLUE, GREY, ORANGE
 from pkm_explore.views.retrieval import lookup_view
@@ -321,13 +321,7 @@ def draw_recall(width):
 # %%
 exploration(
     draw_recall,
-    Prediction(
-        "The head stays 16 wide while the states grow from 16 to 256. What happens to the recall of the shared index?",
-        ["It falls towards that of random probing", "Nothing: the scores are the same", "It rises"],
-        "It falls towards that of random probing",
-        "The scores are the same, but the lists are not. In a wide state, most directions make no difference to this "
-        "head, and it is mostly those directions that decide which list a state goes into.",
-    ),
+    predictions.SHARED_INDEX,
     width=widgets.SelectionSlider(options=[16, 32, 64, 128, 256], continuous_update=False),
 )
 
@@ -429,12 +423,7 @@ def draw_focus(sharpness, k):
 # %%
 exploration(
     draw_focus,
-    Prediction(
-        "At sharpness 1, k = 1 is enough. At sharpness 0.1, how many of the 2,400 states bring the error under 10%?",
-        ["16 are still enough", "About 256", "More than 1,000"],
-        "More than 1,000",
-        "The weight is now spread over very many states. Each counts for little, but together they outweigh the best.",
-    ),
+    predictions.FLAT_HEAD,
     sharpness=widgets.SelectionSlider(options=[0.05, 0.1, 0.2, 0.3, 0.5, 1.0], value=1.0),
     k=widgets.SelectionSlider(options=KS, value=16),
 )

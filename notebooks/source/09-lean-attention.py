@@ -26,7 +26,7 @@ import pkm_explore as pkm
 from pkm_explore import results
 from pkm_explore.attention import KINDS, LeanAttention
 from pkm_explore.attention.lean_cost import attention_cost
-from pkm_explore.course import Prediction, check, exploration, figure
+from pkm_explore.course import check, exploration, figure, predictions
 from pkm_explore.course.figures.lean_heads import matrix_panels, slicing_picture
 from pkm_explore.views.canvas import BLUE, GREEN, GREY, ORANGE
 from pkm_explore.views.lean import lean_view
@@ -154,17 +154,7 @@ def draw_head(heads):
 
 
 # %%
-exploration(
-    draw_head,
-    Prediction(
-        "For which numbers of heads can an optimised layer copy any standard layer exactly, on the same input?",
-        ["For any number: two linear maps in a row are one", "Only for one head", "For none"],
-        "Only for one head",
-        "With a single head, the slice is the whole input, so nothing is lost. With more heads, a standard head can "
-        "still read any entry of the input, but an optimised head can read only its own slice.",
-    ),
-    heads=widgets.SelectionSlider(options=[1, 2, 4, 8, 16], value=4),
-)
+exploration(draw_head, predictions.EXACT_COPY, heads=widgets.SelectionSlider(options=[1, 2, 4, 8, 16], value=4))
 
 # %%
 counts = [1, 2, 4, 8, 16]

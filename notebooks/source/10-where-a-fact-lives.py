@@ -27,7 +27,7 @@ from ipywidgets import IntSlider
 
 import pkm_explore as pkm
 from pkm_explore import Fact, results
-from pkm_explore.course import Prediction, check, exploration
+from pkm_explore.course import check, exploration, predictions
 from pkm_explore.course.fact_work import count_reads, log_probabilities, material
 from pkm_explore.course.figures import fact_places as figures
 from pkm_explore.course.figures.slot_reading import spill_figure
@@ -188,13 +188,7 @@ def draw_silencing(count):
 # %%
 exploration(
     draw_silencing,
-    Prediction(
-        "We silence the four slots that were found for Kenya's capital. What else does the model lose?",
-        ["Nothing else", "Kenya's currency", "Peru's capital", "Both of those"],
-        "Kenya's currency",
-        "The slots are read at the word “Kenya”, and they are the same slots whatever the question. So they hold "
-        "everything that was written about Kenya. Peru reads other slots.",
-    ),
+    predictions.ALSO_LOST,
     count=IntSlider(0, min=0, max=4, description="slots silenced", continuous_update=False),
 )
 
@@ -427,8 +421,8 @@ else:
 # leaves each weight matrix as it is, and trains a correction to it that is the product of two thin matrices. That is
 # far fewer numbers to train, but every token still passes through all of them.
 #
-# Those methods take too long to run here, so we stored an experiment. It gave distilgpt2 300 real facts, in ten batches
-# of 30, one batch after another. Each method ran in two forms. In the form called *prose held still*, training also
+# Comparing them with a memory takes minutes for each run, so we stored it. It gave distilgpt2 300 real facts, in ten
+# batches of 30, one by one. Each method ran in two forms. In the form called *prose held still*, training also
 # penalises any change in the model's predictions on passages of ordinary text. In the table, *recall* is the share of
 # the facts that hold. The first column measures it for each batch as soon as that is learned, and the second measures
 # it for all of them after the last batch. The third asks in wordings that were never trained.

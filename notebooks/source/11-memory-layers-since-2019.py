@@ -24,7 +24,7 @@ from ipywidgets import IntSlider
 from torch import nn
 
 import pkm_explore as pkm
-from pkm_explore.course import Prediction, check, exploration
+from pkm_explore.course import check, exploration, predictions
 from pkm_explore.course.figures import later_layers as figures
 from pkm_explore.course.own_layer import half_scores, pick_up, product_search, read_values
 
@@ -301,17 +301,7 @@ check(ngram_slots)
 # and the two must then share one value. How often does it happen?
 
 # %%
-exploration(
-    figures.collisions,
-    Prediction(
-        "One head hashes 2,000 different bigrams into a table of about 2,000 slots. How many get a slot to themselves?",
-        ["Nearly all", "About two thirds", "About a third"],
-        "About a third",
-        "A hash does not look for a free slot. Each of the other 1,999 bigrams has one chance in 2,000 of landing on "
-        "yours, and the chance that all of them miss is 37%. Now add more heads.",
-    ),
-    heads=IntSlider(1, min=1, max=6),
-)
+exploration(figures.collisions, predictions.COLLISIONS, heads=IntSlider(1, min=1, max=6))
 
 # %%
 figures.collisions_against_load()

@@ -9,8 +9,9 @@ from pkm_explore.course.materials import KERNEL, NOTEBOOKS, lessons
 from pkm_explore.errors import UserError
 
 START = "00-start.ipynb"
+APPENDIX = (8, 9)
 FOR_STUDENTS = ("*.ipynb", "solutions/*.ipynb")
-FOR_TEACHERS = ("kit/*.md", "kit/solutions/*.ipynb")
+FOR_TEACHERS = ("kit/*.md", "kit/*.pdf", "kit/solutions/*.ipynb")
 
 
 @dataclass
@@ -45,8 +46,11 @@ def _contents(kit: bool) -> dict[str, bytes]:
 
 def _start_page() -> bytes:
     """A notebook, because every editor of notebooks shows one typeset and follows its links."""
-    rows = [f"| {lesson.number} | [{lesson.title}]({lesson.name}.ipynb) | {lesson.minutes} |" for lesson in lessons()]
-    text = Path(__file__).with_name("start.md").read_text(encoding="utf-8").format(lessons="\n".join(rows))
+    tables = {"lessons": "", "appendix": ""}
+    for lesson in lessons():
+        row = f"| {lesson.number} | [{lesson.title}]({lesson.name}.ipynb) | {lesson.minutes} |\n"
+        tables["appendix" if lesson.number in APPENDIX else "lessons"] += row
+    text = Path(__file__).with_name("start.md").read_text(encoding="utf-8").format(**tables)
     cell = {"cell_type": "markdown", "id": "start", "metadata": {}, "source": text}
     return json.dumps(
         {"cells": [cell], "metadata": {"kernelspec": KERNEL}, "nbformat": 4, "nbformat_minor": 5}

@@ -1,6 +1,7 @@
 """The look of the lessons' Plotly figures. A role has the hue that it has in the app."""
 
 import html
+import textwrap
 from typing import Any
 
 import plotly.graph_objects as go
@@ -8,6 +9,7 @@ from plotly.subplots import make_subplots
 
 from pkm_explore.views.canvas import BLUE, FONT, GREEN, GREY, ORANGE, PINK, RED
 
+LONGEST_LINE = 62  # of a title. Plotly does not wrap one, and a small laptop leaves a figure 600 pixels
 AXIS = {"gridcolor": "#eaeaea", "zerolinecolor": "#cccccc", "automargin": True, "title": {"standoff": 8}}
 TEMPLATE = go.layout.Template(
     layout={
@@ -28,7 +30,11 @@ def figure(
 ) -> go.Figure:
     """An empty figure with named axes. `panels` names subplots side by side, which take traces with `row=1, col=…`."""
     empty = make_subplots(cols=len(panels), subplot_titles=panels, horizontal_spacing=0.1) if panels else go.Figure()
-    empty.update_layout(template=TEMPLATE, title=title, height=height, **more)
+    lines = textwrap.wrap(title, LONGEST_LINE)
+    empty.update_layout(template=TEMPLATE, title="<br>".join(lines), height=height, **more)
+    if (extra := 22 * (len(lines) - 1)) > 0:
+        top = (empty.layout.margin.t or TEMPLATE.layout.margin.t) + extra
+        empty.update_layout(title={"y": 1 - 20 / height, "yanchor": "top"}, margin_t=top, height=height + extra)
     return empty.update_xaxes(title_text=x).update_yaxes(title_text=y)
 
 

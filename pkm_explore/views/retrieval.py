@@ -9,6 +9,7 @@ import traitlets
 from pkm_explore.attention import Retrieval, Unlimiformer
 from pkm_explore.attention.lookup import LONGEST_TRAINING_LIST, lookup_pairs, lookup_reader, lookup_text
 from pkm_explore.errors import UserError
+from pkm_explore.views.picture import escape
 from pkm_explore.views.retrieval_passages import passages, retrieved_shares
 from pkm_explore.views.steady_widget import STEADY_JS, SteadyWidget
 
@@ -53,6 +54,24 @@ class RetrievalView(SteadyWidget):
         if number is not None and number >= count:
             raise UserError(f"There is no {name} {number}: choose from 0 to {count - 1}, or None for all.")
         return number
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        """A viewer without widgets still gets the output, and the passages that its chosen token was read from."""
+        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        shown, rows = self.shown, ""
+        for passage in shown["passages"]:
+            words = "".join(
+                escape(text) if share is None else f"<b>{escape(text)}</b>" for text, share in passage["pieces"]
+            )
+            rows += f"<tr><td>{passage['share']:.1%}</td><td>{passage['position']:,}</td><td>{words}</td></tr>"
+        story = (
+            f"{shown['about']} It wrote “{''.join(shown['tokens']).strip()}”. To write "
+            f"“{shown['tokens'][shown['token']].strip()}”, it read {shown['read']:,} of {shown['length']:,} tokens:"
+        )
+        header = (
+            "<tr><th>Share of attention</th><th>Position</th><th>Passage, with the retrieved tokens in bold</th></tr>"
+        )
+        return data | {"text/html": f"<p>{escape(story)}</p><table>{header}{rows}</table>"}, metadata
 
     def _generate(self, _: object) -> None:
         self.retrieval = self._run(self.k)

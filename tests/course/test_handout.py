@@ -30,7 +30,8 @@ def test_a_student_gets_the_lessons_their_solutions_and_nothing_of_the_kit(comma
     assert files_in(folder) == {START, "homework.ipynb", *names, *(f"solutions/{name}" for name in names)}
     start = nbformat.read(folder / START, as_version=4)
     nbformat.validate(start)
-    assert re.findall(r"\]\((.*?)\)", start.cells[0].source) == [*names, "homework.ipynb"]
+    main, appendix = (re.findall(r"\]\((.*?)\)", part) for part in start.cells[0].source.split("**Appendix.**"))
+    assert (main, appendix) == (names[:7] + names[9:], [*names[7:9], "homework.ipynb"])
 
 
 def test_nothing_is_overwritten_and_what_is_missing_comes_back(command, tmp_path):
@@ -46,11 +47,17 @@ def test_nothing_is_overwritten_and_what_is_missing_comes_back(command, tmp_path
     assert "Copied 1 file " in said and f"Kept your own {first.name}, {third.name}." in said
 
 
-@pytest.mark.lessons
+@pytest.mark.slow
 def test_a_teacher_gets_the_kit_too(command, tmp_path):
     assert "keep it from your students" in command("course", tmp_path, "--no-launch", "--kit").err
     pages = {path.name for path in NOTEBOOKS.glob("kit/*.md")}
-    assert files_in(tmp_path / "kit") == {*pages, "slides.html", "worksheet.html", "solutions/homework.ipynb"}
+    assert files_in(tmp_path / "kit") == {
+        *pages,
+        "slides.html",
+        "worksheet.html",
+        "worksheet.pdf",
+        "solutions/homework.ipynb",
+    }
     assert "<svg" in (tmp_path / "kit" / "slides.html").read_text(encoding="utf-8")
 
 
@@ -70,7 +77,6 @@ def test_it_does_not_wait_for_torch(tmp_path):
 
 
 @pytest.mark.browser
-@pytest.mark.lessons
 def test_in_jupyterlab_a_slider_changes_its_figure_which_is_saved_as_advice(jupyter_lab, tmp_path):
     from playwright.sync_api import expect
 

@@ -91,6 +91,15 @@ def test_the_lecture_s_plan_is_that_of_the_slides():
         assert link in LINKS.values()
 
 
+def test_the_short_path_takes_ninety_minutes():
+    slides, path = read_slides(KIT / "slides.md"), GUIDE.split("## A short path")[1].split("\n## ")[0]
+    assert sum(map(int, re.findall(r"^\| (\d+) \|", path, re.MULTILINE))) == 90
+    shown = re.findall(r"\| (\d+) \| Slides? (\d+)(?: to (\d+))?:", path)
+    assert len(shown) == 3
+    for minutes, first, last in shown:
+        assert sum(slide.minutes for slide in slides[int(first) - 1 : int(last or first)]) == int(minutes)
+
+
 def test_each_lesson_has_its_minutes_in_the_guide_and_a_quiz_with_answers():
     sections = re.split(r"^#+ ", (KIT / "quizzes.md").read_text(encoding="utf-8"), flags=re.MULTILINE)
 

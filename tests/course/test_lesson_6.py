@@ -110,7 +110,7 @@ def test_the_answer_about_a_louder_memory_is_that_of_the_learners_model(louder, 
     assert language_model.louder_memory({1: torch.tensor([5.0]), 3: torch.tensor([louder])}).answer == answer
 
 
-@pytest.mark.lessons
+@pytest.mark.slow
 def test_the_button_indexes_and_serves_only_when_pressed(text, monkeypatch):
     served = []
     monkeypatch.setattr(slot_map, "_umap", lambda directions: directions[:, :2])  # UMAP takes long to compile

@@ -98,3 +98,4 @@ def test_a_lesson_has_the_shape_of_one(lesson):
     assert 3 <= len(exercises) <= min(len(numbers), prose.count("<details>"), code.count("raise NotImplementedError"))
     assert set(re.findall(r"\bcheck\((\w+)\)", code)) == set(exercises)
     assert "exploration(" in code and "Slider(" in code
+    assert "Prediction(" not in code, "a viewer that shows the code would show the answer"

@@ -7,7 +7,7 @@ import pytest
 
 from pkm_explore.course.materials import KERNEL
 
-pytestmark = [pytest.mark.browser, pytest.mark.lessons]
+pytestmark = pytest.mark.browser
 ANSWER = "print(6 * 7)"
 # With no timed save to come to the rescue, a test passes only if stopping writes the file.
 NEVER_IN_TIME = {"document_save_delay": 3600}

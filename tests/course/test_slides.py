@@ -9,7 +9,7 @@ from pkm_explore.course.slides import _filled, minutes_elapsed, read_slides, wri
 from pkm_explore.errors import UserError
 from pkm_explore.memory import flat_topk
 
-pytestmark = pytest.mark.lessons
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "notebooks/kit/slides.md"
 SLIDES = read_slides(SOURCE)

@@ -11,6 +11,7 @@ from pkm_explore.course.materials import NOTEBOOKS
 from pkm_explore.course.worksheet import worksheet_page
 from pkm_explore.views.charts import percent
 from pkm_explore.views.lookup import lookup_pictures
+from scripts.lessons import WORKSHEET, worksheet_stamp
 
 SHEET, KEY = ((NOTEBOOKS / "kit" / name).read_text("utf-8") for name in ("worksheet.md", "worksheet-answers.md"))
 WAR, LION, KENYA = re.findall(r"^> (.*)", SHEET, re.MULTILINE)
@@ -53,7 +54,6 @@ def test_how_the_slots_are_found(tiny):
 
 
 @pytest.mark.hub
-@pytest.mark.lessons
 def test_where_a_fact_is_kept(atlas):
     report = report_fact(atlas.slots(), KENYA, "Kenya")
     _, token = max(zip(report.attribution.by_token, report.attribution.tokens, strict=True))
@@ -69,6 +69,10 @@ def test_where_a_fact_is_kept(atlas):
             assert after_teaching.text == " Mombasa", check
         else:
             assert (without_slots == before) == (check.group == "Other subjects"), check
+
+
+def test_the_pdf_is_in_step_with_its_source():
+    assert WORKSHEET.read_bytes().endswith(worksheet_stamp()), "run make lessons"
 
 
 @pytest.mark.browser

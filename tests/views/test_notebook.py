@@ -99,3 +99,11 @@ def test_explore_follows_clicks_and_keys(notebook, expect, tiny):
     expect(view.locator(".token.chosen")).to_have_attribute("data-position", "0")
     view.locator(".token").nth(len(trace.tokens) - 2).click()  # the one that the page itself chose last
     expect(view.locator(".slot > b").first).to_have_text(str(trace.strongest(-2)[0][0]))
+
+
+def test_a_viewer_without_widgets_sees_the_line_that_the_first_token_came_from():
+    from pkm_explore.views.retrieval import lookup_view
+
+    pairs = lookup_pairs(40, seed=1)
+    still = lookup_view(40)._repr_mimebundle_()[0]["text/html"]
+    assert f"{list(pairs.values())[-1]}</b>" in still.split("<tr>")[2]

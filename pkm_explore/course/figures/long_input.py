@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from pkm_explore.attention.long_text import plan_windows
+from pkm_explore.course.figures.matrices import draw_arrow
 from pkm_explore.course.style import figure
 from pkm_explore.views.canvas import BLUE, GREY, Canvas
 from pkm_explore.views.lean import ROLES
@@ -39,20 +40,16 @@ def index_picture(heads: int = 3) -> Picture:
         canvas.rect(x, y - height / 2, width, height, colour, fill_opacity=0.3, stroke=colour, rx=3)
         canvas.text(x + width / 2, y, name, "middle", 13)
 
-    def arrow(start: float, end: float, y: float) -> None:
-        canvas.line(start + 3, y, end - 8, y, stroke_width=1.5)
-        canvas.add("path", d=f"M{end - 2} {y}l-8 -4v8z", fill=GREY)
-
     for head in range(heads):
         y = top + pitch * head + 28
         for x in (0, 440):
             box(x, y - 14, 64, 24, ROLES["query"], f"query {head}")
-        arrow(64, 100, y - 14)
+        draw_arrow(canvas, 67, 98, y - 14)
         box(100, y - 14, 270, 24, ROLES["key"], f"keys of head {head}, for every token")
         box(100, y + 14, 270, 24, ROLES["value"], f"values of head {head}, for every token")
-        arrow(504, 528, y - 14)
+        draw_arrow(canvas, 507, 526, y - 14)
         box(528, y - 14, 100, 24, ROLES["query"], "moved query")
-        arrow(628, 656, y - 14)
+        draw_arrow(canvas, 631, 654, y - 14)
     height = pitch * heads - 18
     box(656, top + 2 + height / 2, 160, height, GREY, "a state for each token")
     canvas.caption(0, canvas.height - 26, "… and the same again for every layer")

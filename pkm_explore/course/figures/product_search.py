@@ -103,7 +103,7 @@ def _sums(
 
 def _cells(title: str, kinds: Tensor, legend: dict[str, str], text: list[list[str]] | None = None) -> go.Figure:
     """A table of pairs of ranks. `kinds` gives each cell's place in `legend`."""
-    plot, side = figure(title, "rank r′ of the column", "rank r of the row", 480, width=720), len(kinds)
+    plot, side = figure(title, "rank r′ of the column", "rank r of the row", 480, width=590), len(kinds)
     scale = [((place + end) / len(legend), hue) for place, hue in enumerate(legend.values()) for end in (0, 1)]
     key = {"tickvals": list(range(len(legend))), "ticktext": list(legend), "len": 0.3, "thickness": 16}
     plot.add_heatmap(
