@@ -11,12 +11,12 @@ from pkm_explore.models.folder import SHIPPED, base_of
 
 from .footprint import dismiss_workers
 
-FACT_MODEL, BASE_MEGABYTES = "atlas", 356
+FIRST_MODEL, FACT_MODEL, BASE_MEGABYTES = "tiny", "atlas", 356
 
 
 class Catalog:
     def __init__(self) -> None:
-        self.names: list[str] = list(SHIPPED)
+        self.names: list[str] = list(dict.fromkeys([FIRST_MODEL, *SHIPPED]))
         """The first is the one that the app opens on."""
         self.downloaded: dict[str, tuple[int, int]] = {}
         """For a model that is being fetched, the bytes done and in all."""

@@ -8,9 +8,11 @@ class Example(NamedTuple):
     finding: str
     link: dict[str, Any]
     """The view that shows it."""
+    invites_edit: bool = False
+    """The finding asks for a press of Silence or Teach, so it stays true after one."""
 
     def choice(self, number: int) -> dict[str, Any]:
-        return {"page": "", **self.link, "example": number, "afresh": True}
+        return {"page": "", **self.link, "example": number, "unedited": 1, "afresh": True}
 
 
 FALLBACK: dict[str, Any] = {"text": "The river flows north past the old city and into the sea."}
@@ -32,7 +34,8 @@ EXAMPLES = {
     "tiny": [
         Example(
             "How does it know what follows “United”?",
-            "Slots that fire on “United” promote States and Kingdom. Those two get 92%, and without the memory 3%.",
+            "Slots that fire on “United” promote States and Kingdom. Those two get 92%, or 3% with the memory "
+            "silenced.",
             {"text": _VOYAGE, "token": 6},
         ),
         Example(
@@ -102,6 +105,7 @@ EXAMPLES = {
             "Can it learn a new fact?",
             "Press Teach, then see whether the other capitals stayed as they were.",
             {"page": "edit", "tab": "teach"},
+            invites_edit=True,
         ),
         Example(
             "Are all the slots used?",
@@ -125,6 +129,7 @@ EXAMPLES = {
             "Can one fact be taken out?",
             "Press Silence. Canberra goes, with the other facts about Australia, while Austria keeps Vienna.",
             {"page": "facts"},
+            invites_edit=True,
         ),
         Example(
             "What does one slot hold?",

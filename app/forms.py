@@ -37,10 +37,17 @@ def button(label: str, action: str | None = None, kind: str = "", enabled: bool 
     """A press asks the server to run `action` (see mailbox.py). Without one, it only sends the boxes to the address.
 
     `fields` go with the request, unless the address or a box of the form has a newer value under the same name.
+    The browser reads three of them: `then` is a choice to make at once, a `repeatable` button counts a double click
+    twice, and a `slow` request outlasts a reload.
     """
     request = f' data-request="{escape(json.dumps({"action": action, **fields}))}"' if action else ""
     # Not `disabled`, which would drop the focus from a button that has just been pressed.
     return f'<button class="control {kind}" aria-disabled="{json.dumps(not enabled)}"{request}>{escape(label)}</button>'
+
+
+def search_button(label: str, drops: str) -> str:
+    """A press sends its form's boxes to the address, changed or not, and takes the name `drops` out of it."""
+    return f'<button class="control" data-drops="{drops}">{escape(label)}</button>'
 
 
 def _labelled(label: str, control: str) -> str:

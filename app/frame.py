@@ -8,13 +8,14 @@ from pkm_explore.api import Model
 from pkm_explore.errors import UserError
 from pkm_explore.models.folder import SHIPPED
 from pkm_explore.views.parts import alert, switch
-from pkm_explore.views.picture import escape, link, note
+from pkm_explore.views.picture import link, note
 from pkm_explore.wording import counted
 
 from . import address, edits, text_box
-from .catalog import CATALOG, FACT_MODEL, download_warning
+from .catalog import CATALOG, FACT_MODEL, FIRST_MODEL, download_warning
+from .forms import button, form
 from .jobs import StillWorkingError
-from .mailbox import UPLOAD_MEGABYTES, answer_requests
+from .mailbox import answer_requests
 from .pages import edit, edit_scaling, edit_teaching, facts, lookup, model, slots, tokens
 from .parts import show
 from .tour import tour_line
@@ -29,9 +30,9 @@ PAGES = {
     "edit": ("Edit", edit),
     "model": ("Model", model),
 }
-ACTIONS = text_box.ACTIONS | edits.ACTIONS | edit_scaling.ACTIONS | edit_teaching.ACTIONS | facts.ACTIONS
+ACTIONS = text_box.ACTIONS | edits.actions_for(edit_scaling.EDITS | edit_teaching.EDITS | facts.EDITS)
 STYLE = """<style>
-[data-testid="stMainBlockContainer"] { padding: 8px min(32px, 3vw) 48px; max-width: 1500px; }
+[data-testid="stMainBlockContainer"] { padding: 8px 32px 48px; max-width: 1500px; }
 [data-testid="stHeader"] { background: none; pointer-events: none; height: 48px; min-height: 0; }
 [data-testid="stHeader"] * { pointer-events: none; }
 [data-testid="stMainMenu"], [data-testid="stMainMenu"] * { pointer-events: auto !important; }
@@ -41,9 +42,14 @@ STYLE = """<style>
 [data-testid="stLayoutWrapper"]:not(:has([data-testid="stElementContainer"])) { display: none; }
 .st-key-text { z-index: 10; }
 .st-key-chosen-slot { position: sticky; bottom: 0; z-index: 5; }
-[class*="st-key-progress-"] {
+.st-key-progress {
   position: fixed; left: 20vw; bottom: 24px; width: 60vw; z-index: 20; padding: 12px 16px;
   border: 1px solid #2b8acb; border-radius: 8px; background: #2b8acb22; backdrop-filter: blur(24px);
+}
+[data-testid="stMarkdown"] table { display: block; overflow-x: auto; word-break: normal; overflow-wrap: normal; }
+@media (max-width: 700px) {  /* a phone has no margin for the menu, which would cover the text */
+  [data-testid="stMainBlockContainer"] { padding-inline: 12px; }
+  [data-testid="stMainMenu"] { display: none; }
 }
 </style>"""
 
@@ -55,7 +61,7 @@ def draw() -> None:
     asked = st.query_params.get("model", CATALOG.names[0])
     name = CATALOG.name_of(asked) or CATALOG.names[0]
     complaints = st.session_state["complaints"] = {}
-    st.session_state["drawn_for"] = {"model": name, "path": f"/{path}", "address": st.query_params.to_dict()}
+    st.session_state["drawn_for"] = {"model": name, "page": path, "address": st.query_params.to_dict()}
     if CATALOG.name_of(asked) is None:
         address.complain(f"This server has no model “{asked[:60]}”, so this is {name}.", "model")
     st.html(STYLE)
@@ -68,27 +74,32 @@ def draw() -> None:
     )
     # These are filled out of order, but keep their places, so that the browser keeps what it has drawn in them.
     notes, mailbox, messages, body = (st.container() for _ in range(4))
-    visitor, visit, wanted = st.session_state.setdefault("visitor", Visitor()), None, None
+    visitor, visit, wanted, waiting = st.session_state.setdefault("visitor", Visitor()), None, None, None
     try:
         with messages:
-            _answer_with_progress(visitor)
+            waiting = _answer(visitor)
             original = _opened(name)
         visit = Visit(name, original, visitor)
     except StillInBrowserError as missing:
         wanted = missing.key
     except UserError as error:
         address.complain(str(error))
-        if name != "tiny":
+        if name != FIRST_MODEL:
             with body:
-                show("way-out", link("Go on with tiny, which needs no download →", model="tiny"))
+                show("way-out", link(f"Go on with {FIRST_MODEL}, which needs no download →", model=FIRST_MODEL))
     with mailbox:
         show(
-            "mailbox", on_outbox_change=lambda: None, replies=visitor.replies, wanted=wanted, megabytes=UPLOAD_MEGABYTES
+            "mailbox",
+            on_outbox_change=lambda: None,
+            replies=visitor.replies,
+            wanted=wanted,
+            megabytes=st.get_option("server.maxUploadSize"),
         )
     if visit is not None:
         page = PAGES[path][1]
         with notes:
-            show("notes", note(page.sentence(visit), "lead"), _notes(visit, path), tour_line(visit, path))
+            lead = note(page.sentence(visit), "lead")
+            show("notes", lead, _notes(visit, path), tour_line(visit, path), at=visit.linked_character)
         with body:
             try:
                 page.draw(visit)
@@ -97,6 +108,8 @@ def draw() -> None:
     if complaints:
         with messages:
             show("messages", *map(alert, complaints), rejected=list(complaints.values()))
+    if waiting is not None and wanted is None:
+        _wait_behind_a_bar(waiting)
 
 
 def _page_links(name: str, current: str) -> str:
@@ -108,16 +121,23 @@ def _page_links(name: str, current: str) -> str:
     return f"<nav>{''.join(anchors)}</nav>"
 
 
-def _answer_with_progress(visitor: Visitor) -> None:
-    while True:
-        try:
-            return answer_requests(visitor, ACTIONS)
-        except StillWorkingError as waiting:
-            job, place = waiting.job, st.empty()
-            bar = place.container(key=f"progress-{id(job)}").empty()
-            while not wait([job.outcome], timeout=0.3).done:
-                bar.progress(job.share, job.status)
-            place.empty()
+def _answer(visitor: Visitor) -> StillWorkingError | None:
+    """Answer the requests, as far as one that has to wait."""
+    try:
+        answer_requests(visitor, ACTIONS)
+    except StillWorkingError as waiting:
+        return waiting
+    return None
+
+
+def _wait_behind_a_bar(waiting: StillWorkingError) -> None:
+    """The page has been drawn by now, and stays in use: each step of the bar lets Streamlit go on to a newer click."""
+    with st.container(key="progress"):
+        bar = st.empty()
+        show("cancel", form(button("Cancel", "cancel", cancelled=waiting.ticket)))
+    while not wait([waiting.job.outcome], timeout=0.2).done:
+        bar.progress(waiting.job.share, waiting.job.status)
+    st.rerun()
 
 
 def _path() -> str:
@@ -145,12 +165,16 @@ def _opened(name: str) -> Model:
 
 def _notes(visit: Visit, path: str) -> str:
     notes = []
-    if len(visit.original.layers) > 1:
+    if len(visit.original.layers) > 1 and path:  # Tokens has a drawing for this
         layers = {layer: str(layer) for layer in visit.original.layers}
         notes.append(switch("layer", layers, visit.layer, "Memory in layer"))
     if visit.model.notice:
         notes.append(note(visit.model.notice))
-    if visit.history.edits and path not in ("edit", "facts"):
-        count = escape(f"You have made {counted(len(visit.history.edits), 'edit')} to this model. ")
-        notes.append(f'<p class="finding">{count}{link("See or undo them", page="edit", slots="")}</p>')
+    edits = counted(len(visit.history.edits), "edit")
+    if visit.model is not visit.history.model:
+        aside = f"This step of the tour shows the model without your {edits}."
+        notes.append(f'<p class="note">{aside} {link("Show the edited model", unedited=None)}</p>')
+    elif visit.history.edits and path not in ("edit", "facts"):
+        made = f"You have made {edits} to this model."
+        notes.append(f'<p class="finding">{made} {link("See or undo them", page="edit", slots="")}</p>')
     return "".join(notes)

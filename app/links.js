@@ -2,12 +2,14 @@
 // A visitor can be quicker than the server, so every click counts from the newest address, not from the picture.
 
 const CARRIED = ["model", "layer", "text", "long", "token", "at", "head", "rank", "ask"]; // from page to page
+const BASE = new URL(".", import.meta.url).pathname; // "/", unless the app is served under a prefix
+const pageOf = (url) => url.pathname.slice(BASE.length).replace(/^tokens$/, "");
 // When a name on the left changes, those on the right have lost their meaning, and are dropped.
 const DEPENDENTS = {
-  model: ["layer", "token", "head", "slot", "slots", "region", "frame", "other_token", "rows", "example"],
+  model: ["layer", "token", "head", "slot", "slots", "region", "frame", "other_token", "rows", "rank", "step", "example", "unedited"],
   layer: ["head", "slot", "slots", "region", "rows"],
-  text: ["long", "token", "at", "head", "slot", "slots", "word", "other_token", "example"],
-  long: ["text", "token", "at", "head", "slot", "slots", "word", "other_token", "example"],
+  text: ["long", "token", "at", "head", "slot", "slots", "word", "other_token", "example", "unedited"],
+  long: ["text", "token", "at", "head", "slot", "slots", "word", "other_token", "example", "unedited"],
   token: ["at", "other_token"],
   at: ["token", "other_token"],
   other: ["other_token"],
@@ -30,8 +32,8 @@ function addressOf({ page, afresh, ...chosen }, model) {
   const names = url.searchParams;
   if (!names.has("model")) names.set("model", model);
   for (const { data } of roots) for (const name of data.rejected ?? []) if (names.get(name) === data.address[name]) names.delete(name);
-  const leaving = page !== undefined && url.pathname !== `/${page}`;
-  if (leaving) url.pathname = `/${page}`;
+  const leaving = page !== undefined && pageOf(url) !== page;
+  if (leaving) url.pathname = BASE + page;
   for (const name of [...names.keys()]) if (afresh ? name !== "model" : leaving && !CARRIED.includes(name)) names.delete(name);
   const values = Object.entries(chosen).map(([name, value]) => [name, valueOf(name, value)]);
   for (const [name, value] of values) {
@@ -83,7 +85,7 @@ function stillMeant(chosen, data, element) {
   if (chosen.afresh) return { model: data.model, ...chosen };
   if ("text" in chosen) return changed("model") ? { ...chosen, slot: null } : chosen;
   const lost = ["model", "layer", "text", "long"].filter(changed).flatMap((name) => DEPENDENTS[name]);
-  const onOtherPage = chosen.page === undefined && latest.pathname.replace("/tokens", "/") !== data.path;
+  const onOtherPage = chosen.page === undefined && pageOf(latest) !== data.page;
   const meant = Object.fromEntries(
     Object.entries(chosen).filter(([name]) => !lost.includes(name) && (!onOtherPage || CARRIED.includes(name))),
   );
@@ -97,27 +99,33 @@ const hasText = () => latest.searchParams.has("text") || latest.searchParams.has
 function choose(root, chosen, { replace, element }) {
   tell();
   sendTyping();
-  const path = latest.pathname;
+  const page = pageOf(latest);
   const meant = stillMeant(chosen, root.data, element);
-  const token = everywhere('.strip[data-name="token"] .chosen')[0];
-  if (meant.model && !meant.afresh && latest.searchParams.has("token") && hasText() && token) meant.at = token.dataset.at;
+  const at = everywhere('.strip[data-name="token"] .chosen')[0]?.dataset.at ?? [...roots].find(({ data }) => data.at != null)?.data.at;
+  if (meant.model && !meant.afresh && latest.searchParams.has("token") && hasText() && at !== undefined) meant.at = at;
   go(meant, root.data, replace);
   if (chosen.slots?.toggle !== undefined) {
     element.classList.toggle("chosen");
     root.html = null;
   }
-  if (latest.pathname !== path) {
+  if (pageOf(latest) !== page) {
     document.querySelector('[data-testid="stMain"]')?.scrollTo(0, 0);
     everywhere(".top nav:first-of-type a").find((anchor) => anchor.pathname === latest.pathname)?.focus({ preventScroll: true });
-  } else if (path === "/slots" && "slot" in chosen) {
-    everywhere(".slot-title")[0]?.scrollIntoView({ block: "nearest" });
+  } else if ("slot" in chosen || "ask" in chosen) {
+    everywhere(".slot-title, .answers")[0]?.scrollIntoView({ block: "nearest" }); // on a phone they are further down
   }
 }
 
 async function submit(root, form, button) {
   if (button?.ariaDisabled === "true") return;
   tell();
-  if (!sendTyping() || !button?.dataset.request) return;
+  if (!sendTyping()) return;
+  if (!button?.dataset.request) {
+    // What the boxes show counts, even if it was not typed just now, so drop whatever was chosen in its place since.
+    const boxes = [...form.querySelectorAll("[data-linked]")].map((box) => [box.name, box.value]);
+    if (button?.dataset.drops) go({ ...Object.fromEntries(boxes), [button.dataset.drops]: null }, root.data);
+    return;
+  }
   const { then, repeatable, ...own } = JSON.parse(button.dataset.request);
   const request = { ...own, ...Object.fromEntries(latest.searchParams), action: own.action, model: root.data.model };
   for (const box of form.querySelectorAll("[name]:not([type=file])")) request[box.name] = box.value;
@@ -130,16 +138,24 @@ async function submit(root, form, button) {
   try {
     if (file) request.file = { name: file.name, content: base64(new Uint8Array(await file.arrayBuffer())) };
     const replying = post(request);
-    if (then) go(then, root.data); // after the request, so that the server does not first draw the page without it
+    // After the request, so that the server does not first draw the page without it.
+    if (then || asked.has("unedited")) go({ ...then, unedited: null }, root.data);
     const reply = await replying;
     const retyped = everywhere('[name="text"]')[0]?.typedIn || ["text", "long"].some((name) => asked.get(name) !== latest.searchParams.get(name));
     if (reply.go && !retyped) go(reply.go, root.data);
+    if (then && !reply.keep) takeBack(then, request, root.data);
     if (reply.message) tell(reply.message);
     else fold(form.closest("details"));
   } catch {
     tell(`${file?.name} could not be read. If it has changed, choose it again.`);
   }
   if (button.busy === wish) markBusy(button, null);
+}
+
+// A button empties its boxes at once. If it then made no edit, fill them again, unless they have been used since.
+function takeBack(emptied, request, data) {
+  const unused = everywhere("[data-linked]").filter((box) => box.value === emptied[box.name]);
+  go(Object.fromEntries(unused.map((box) => [box.name, request[box.name]])), data, true);
 }
 
 function fold(panel) {
@@ -179,6 +195,15 @@ document.addEventListener("keydown", (event) => {
   if (strip && !inControl(event)) moveAlong(strip.closest(".pkm"), strip, event);
 });
 
+// While the connection is down, Streamlit drops every click. When it is back, send the newest address and requests.
+const connection = document.querySelector("[data-test-connection-state]");
+new MutationObserver(() => {
+  if (connection.dataset.testConnectionState !== "CONNECTED") return;
+  history.replaceState({}, "", latest);
+  dispatchEvent(new PopStateEvent("popstate"));
+  if (mailbox.outbox.length) mailbox.send(mailbox.outbox);
+}).observe(connection, { attributeFilter: ["data-test-connection-state"] });
+
 const sheet = new CSSStyleSheet();
 sheet.replaceSync(STYLES); // script.py puts them before this file
 
@@ -189,7 +214,10 @@ export default function ({ parentElement, data: [data], setStateValue }) {
   listen(root);
   if (data.replies) {
     Object.assign(mailbox, { root, megabytes: data.megabytes, send: (outbox) => setStateValue("outbox", outbox) });
-    return receive(data);
+    return receive(data, (reply) => {
+      if (reply.go) go(reply.go, data);
+      tell(reply.message);
+    });
   }
   // An answer to an earlier address must not write over a box.
   const [drawn, now] = [data.address, Object.fromEntries(latest.searchParams)];

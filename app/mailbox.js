@@ -3,7 +3,7 @@
 const TEXTS_KEPT = 20;
 const mailbox = { outbox: [], last: Date.now(), root: null, send: () => {}, megabytes: 0 };
 
-// Contents are in base64 throughout. Where the browser refuses IndexedDB, they last as long as the page.
+// Texts and edits are in base64 throughout. Where the browser refuses IndexedDB, they last as long as the page.
 const unsaved = new Map();
 const database = new Promise((opened, failed) => {
   const opening = indexedDB.open("pkm-explore");
@@ -39,7 +39,7 @@ async function kept(key) {
 }
 
 const otherTabs = new BroadcastChannel("pkm-explore");
-otherTabs.onmessage = (event) => post({ action: "forget", key: event.data });
+otherTabs.onmessage = (event) => post({ action: "outdated", key: event.data });
 
 function base64(bytes) {
   const pieces = [];
@@ -58,18 +58,44 @@ function keepText(text) {
 const awaiting = new Map(); // by the request's number, what to do with its reply
 
 function post(request) {
-  mailbox.outbox = [...mailbox.outbox, { ...request, number: ++mailbox.last }];
+  const ticket = request.ticket ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  if (request.slow) remember({ ...request, ticket });
+  mailbox.outbox = [...mailbox.outbox, { ...request, ticket, number: ++mailbox.last }];
   mailbox.send(mailbox.outbox);
   return new Promise((answered) => awaiting.set(mailbox.last, answered));
 }
 
+// A slow request is stored until its reply comes. After a reload this tab posts it again, and by its ticket the server
+// finds the work that is under way.
+const TICKETS = "pkm-explore-tickets";
+const tickets = () => JSON.parse(sessionStorage.getItem(TICKETS) ?? "[]");
+
+function remember(request) {
+  sessionStorage.setItem(TICKETS, JSON.stringify([...new Set([...tickets(), request.ticket])]));
+  keep(`request:${request.ticket}`, request);
+}
+
+function tickOff(ticket) {
+  sessionStorage.setItem(TICKETS, JSON.stringify(tickets().filter((other) => other !== ticket)));
+  inStore((store) => store.delete(`request:${ticket}`)).catch(() => null);
+}
+
+async function resume(onReply) {
+  for (const ticket of tickets()) {
+    const request = await kept(`request:${ticket}`);
+    request ? post(request).then(onReply) : tickOff(ticket);
+  }
+}
+
 const fetching = new Set();
 
-function receive({ replies, wanted }) {
+function receive({ replies, wanted }, onResumed) {
+  mailbox.resumed ??= resume(onResumed);
   const answered = mailbox.outbox.filter((request) => request.number in replies);
   mailbox.outbox = mailbox.outbox.filter((request) => !answered.includes(request));
-  for (const { number } of answered) {
+  for (const { number, slow, ticket } of answered) {
     const reply = replies[number];
+    if (slow) tickOff(ticket);
     if (reply.keep) keep(reply.keep.key, reply.keep.content).then(() => otherTabs.postMessage(reply.keep.key));
     if (reply.download) saveFile(reply.download.name, new Blob([Uint8Array.from(atob(reply.download.content), (c) => c.charCodeAt(0))]));
     awaiting.get(number)(reply);

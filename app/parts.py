@@ -39,4 +39,4 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], kind: str = "") 
     """The cells are HTML."""
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
-    return f'<table class="{kind}"><tr>{head}</tr>{body}</table>'
+    return f'<div class="sideways"><table class="{kind}"><tr>{head}</tr>{body}</table></div>'

@@ -9,6 +9,7 @@ import time
 import webbrowser
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
@@ -16,6 +17,7 @@ from urllib.parse import urlencode, urlsplit
 import streamlit as st
 import uvicorn
 from starlette.datastructures import Headers
+from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketDisconnected
 from streamlit.web import bootstrap
@@ -28,21 +30,7 @@ from .footprint import spare_memory
 from .script import SCRIPT_ROUTE
 
 FIRST_PORT, PORTS_TRIED = 8501, 50
-MESSAGE_MEGABYTES = 64  # an upload travels in one message, a third longer in base64
-SETTINGS = {
-    "browser.gatherUsageStats": False,
-    "server.headless": True,
-    "server.fileWatcherType": "none",  # it trips over torch
-    "server.maxWidgetStateSize": MESSAGE_MEGABYTES,
-    "runner.fastReruns": False,  # or a visitor who clicks fast would pile up threads
-    "runner.postScriptGC": False,  # with torch loaded, a full collection after each click takes longer than the click
-    "client.toolbarMode": "viewer",
-    "client.showErrorDetails": "type",
-    "client.showErrorLinks": "false",
-    "logger.level": "warning",
-    "theme.light.primaryColor": "#0072b2",
-    "theme.dark.primaryColor": "#2b8acb",
-}
+OWN_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 class Running(NamedTuple):
@@ -61,7 +49,7 @@ def serve(models: Sequence[str | Path | Model], port: int | None, host: str, bro
     if owns_the_process:
         spare_memory()
     try:
-        names = CATALOG.offer(models or ["tiny"])
+        names = CATALOG.offer(models or CATALOG.names[:1])
     except BaseException:
         if listener:
             listener.close()
@@ -95,15 +83,11 @@ def _listen(host: str, port: int | None) -> socket.socket:
 
 def _start(listener: socket.socket, host: str) -> Running:
     bound, port = listener.getsockname()[:2]
-    settings = {**SETTINGS, "server.address": host, "server.port": port}
-    if ipaddress.ip_address(bound).is_loopback:  # so that no web page can reach it under a name of its own
-        settings["server.allowedHosts"] = ["localhost", "127.0.0.1", "::1", host]
+    app = st.App(page, routes=ROUTES, middleware=MIDDLEWARE)  # first, since it shows Streamlit where config.toml is
     # Not documented, but the public way, `App.run`, takes over the main thread. A test sees that the settings hold.
-    bootstrap.load_config_options(settings)
-    app = own_pages_only(st.App(_page, routes=[SCRIPT_ROUTE]))
-    config = uvicorn.Config(
-        app, log_level="warning", ws_max_size=MESSAGE_MEGABYTES * 2**20, timeout_graceful_shutdown=1
-    )
+    bootstrap.load_config_options({"server.address": host, "server.port": port, "server.headless": True})
+    largest = st.get_option("server.maxWidgetStateSize") * 2**20
+    config = uvicorn.Config(app, log_level="warning", ws_max_size=largest, timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
@@ -116,28 +100,40 @@ def _start(listener: socket.socket, host: str) -> Running:
 
 
 def own_pages_only(app: ASGIApp) -> ASGIApp:
-    """Refuse a connection from another site's page. Streamlit would too, but only after asking a web service for this
-    machine's public address. A page on localhost may connect, as it does through a tunnel or a local proxy."""
-
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":
-            headers = Headers(scope=scope)
-            origin = urlsplit(headers.get("origin", "//localhost"))
-            named = [urlsplit(allowed).hostname for allowed in st.get_option("server.corsAllowedOrigins")]
-            if origin.netloc != headers.get("host") and origin.hostname not in (
-                "localhost",
-                "127.0.0.1",
-                *filter(None, named),
-            ):
-                await send({"type": "websocket.close", "code": 1008})
-                return
+        if scope["type"] == "websocket" and not _is_own_page(Headers(scope=scope)):
+            await send({"type": "websocket.close", "code": 1008})
+            return
         with suppress(WebSocketDisconnected):  # a tab that closes in mid-answer is no fault, and needs no traceback
             await app(scope, receive, send)
 
     return guarded
 
 
-def _page() -> None:
+def _is_own_page(headers: Headers) -> bool:
+    """Streamlit too would refuse another site's page, but only after asking a web service for our public address.
+
+    A page on localhost may connect, as it does through a tunnel or a local proxy.
+    """
+    host, listening = headers.get("host", ""), st.get_option("server.address")
+    # A server for this machine alone answers to no other name, or a web page could reach it under a name of its own.
+    is_private = _is_loopback(listening) and not st.get_option("server.allowedHosts")
+    if is_private and urlsplit(f"//{host}").hostname not in (*OWN_NAMES, listening):
+        return False
+    origin = urlsplit(headers.get("origin", "//localhost"))
+    named = (urlsplit(allowed).hostname for allowed in st.get_option("server.corsAllowedOrigins"))
+    return origin.netloc == host or origin.hostname in (*OWN_NAMES, *filter(None, named))
+
+
+@cache
+def _is_loopback(host: str | None) -> bool:
+    return bool(host) and ipaddress.ip_address(socket.getaddrinfo(host, None)[0][4][0]).is_loopback
+
+
+def page() -> None:
     from .frame import draw  # only now: a component must be registered while the server runs
 
     draw()
+
+
+ROUTES, MIDDLEWARE = [SCRIPT_ROUTE], [Middleware(own_pages_only)]

@@ -34,8 +34,8 @@ def text_box(visit: Visit) -> None:
 
 
 def _upload(request: Request) -> Reply:
-    (name, content), guesses = request.file(), list[str]()
-    field, encoding = (request.text(name).strip() or None for name in ("field", "encoding"))
+    (name, content), guesses = request.fields.file(), list[str]()
+    field, encoding = (request.fields.text(name).strip() or None for name in ("field", "encoding"))
     try:
         text = read_upload(name, content, field, MOST_CHARACTERS, encoding, guesses.append)
     except UserError as error:

@@ -8,7 +8,7 @@ from . import address
 from .examples import Example
 from .visit import Visit
 
-BESIDE_THE_POINT = ("model", "example", "frame")
+BESIDE_THE_POINT = ("model", "example", "frame", "unedited")
 
 
 def tour_line(visit: Visit, path: str) -> str:
@@ -25,9 +25,7 @@ def tour_line(visit: Visit, path: str) -> str:
         label, choice = "That was the tour. Now try a text of your own →", {"page": "", "afresh": True, "text": ""}
     onward = link(label, **choice)
     finding = f"<b>{escape(example.question)}</b> {escape(example.finding)}"
-    if visit.history.edits:
-        line = f"The tour describes the model without your edits. {onward}"
-    elif _is_shown(example, visit, path):
+    if _is_shown(example, visit, path) and (example.invites_edit or visit.model is visit.original):
         line = f"{finding} {onward}"
     else:
         line = f"{link(f'← Back to: {example.question}', **example.choice(number))} {onward}"

@@ -40,7 +40,8 @@ class Visit:
     def __init__(self, name: str, original: Model, visitor: Visitor) -> None:
         self.name, self.original = name, original
         self.history = visitor.history(name, original)
-        self.model = self.history.model
+        self.model = original if "unedited" in st.query_params else self.history.model
+        """The tour describes the model as it came, so its links set the visitor's edits aside."""
         self.layer = int(address.option("layer", [str(layer) for layer in original.layers]))
         self.config = original.config(self.layer)
         self.slots: Slots = self.model.slots(self.layer)
@@ -53,9 +54,14 @@ class Visit:
             self.question = as_prompt(self.model, address.short_text("ask", ""))
         self.text: str = (self.question or self._opening["text"]) if self.typed is None else self.typed
 
+    @property
+    def review(self) -> object:
+        """What came of the last edit, if the model that is shown has it."""
+        return self.history.latest.review if self.model is self.history.model else None
+
     @cached_property
     def reading(self) -> Reading:
-        return remembered(Reading, self.model, self.layer, self.text, keep=2)
+        return remembered(Reading, self.model, self.layer, self.text)
 
     @property
     def total(self) -> int:
@@ -79,6 +85,13 @@ class Visit:
         if character is None and self.question:
             return remembered(end_of_subject, self.model, self.question)
         return character
+
+    @property
+    def linked_character(self) -> int | None:
+        """The last character of the token that the address names. Another model has other tokens, but can find that."""
+        if "token" not in st.query_params or not self.total:
+            return None
+        return max(sum(map(len, self.reading.tokens.pieces[: self.token + 1])) - 1, 0)
 
     @property
     def piece(self) -> str:
@@ -119,6 +132,14 @@ class Visit:
     @cached_property
     def report(self) -> TokenReport:
         return remembered(Reading.report, self.reading, self.trace, self.token, self.order, keep=16)
+
+    def report_of(self, layer: int) -> TokenReport:
+        """On the same token, in any of the model's memories."""
+        if layer == self.layer:
+            return self.report
+        reading = remembered(Reading, self.model, layer, self.text)
+        trace = remembered(Reading.trace, reading, self.token // PAGE)
+        return remembered(Reading.report, reading, trace, self.token, "strongest", keep=16)
 
     @cached_property
     def slot(self) -> int | None:

@@ -16,18 +16,27 @@ from pkm_explore.views.slots import slot_list
 from pkm_explore.views.token_view import quoted
 
 from .. import address
+from ..edits import Edit, Edited
+from ..fields import Fields
 from ..forms import box, button, form
-from ..mailbox import Action, Request
 from ..parts import show
 from ..reading import Reading
 from ..sharing import remembered
 from ..text_box import strip, text_box
 from ..visit import Visit
-from ..visitor import Scaling
 
 FACTORS = {"0": "Silence", "3": "× 3", "10": "× 10", "30": "× 30", "-3": "× −3"}
 LISTED, MOST_SLOTS, WRITTEN, PROMPT_SHOWN, SEEDS = 7, 64, 8, 60, 1000
 TEMPERATURE = 0.7
+
+
+class Scaling(NamedTuple):
+    """Some slots of a model, and what their values are multiplied by."""
+
+    model: Model
+    layer: int
+    slots: tuple[int, ...]
+    factor: float
 
 
 class Preview(NamedTuple):
@@ -44,9 +53,9 @@ def draw(visit: Visit) -> None:
     typed = address.short_text("slots", ", ".join(map(str, first if visit.slot is None else [visit.slot])))
     try:
         slots = _slot_numbers(typed, visit.config.slots)
+        status = _status(visit, slots)
     except UserError as error:
-        address.complain(str(error))
-        slots = ()
+        slots, status = (), str(error)
     factor = address.option("factor", FACTORS)
     seed = address.number("seed", SEEDS, 0)
     left, right = st.columns([55, 45], gap="medium")
@@ -60,13 +69,13 @@ def draw(visit: Visit) -> None:
         show("scaling", switch("factor", FACTORS, factor, "Change to the slots' values"), controls)
         show("picker", _slot_picker(visit, slots))
     shown = Scaling(visit.model, visit.layer, slots, float(factor))
-    if not slots:  # straight after Apply, the model is the one that was previewed, and that result is remembered
-        shown = visit.history.versions[-1].scaling or shown
-    reading = remembered(Reading, shown.model, shown.layer, visit.text, keep=2)
+    if not slots and isinstance(applied := visit.review, Scaling):
+        shown = applied  # straight after Apply, the model is the one that was previewed, and that result is remembered
+    reading = remembered(Reading, shown.model, shown.layer, visit.text)
     preview = remembered(_preview, visit.original, reading, visit.token, shown.slots, shown.factor, seed)
     with right:
         chart = prediction_chart(preview.predictions, ("after", "before any edit"), 400)
-        show("scaled", heading(f"What comes after {quoted(visit.piece)}?", _status(visit, slots)), chart.html)
+        show("scaled", heading(f"What comes after {quoted(visit.piece)}?", status), chart.html)
     _continuations(visit, preview, seed)
 
 
@@ -91,7 +100,7 @@ def _slot_picker(visit: Visit, chosen: tuple[int, ...]) -> str:
 def _status(visit: Visit, slots: tuple[int, ...]) -> str:
     if not slots:
         return "Choose some slots to preview a change."
-    if visit.history.edits:
+    if visit.model is not visit.original:
         return "A preview, on top of your edits, until you apply it."
     return "A preview until you apply it."
 
@@ -119,15 +128,20 @@ def _preview(
     return Preview(contrasts(original.core, after.first_scores, before.first_scores), before.text, after.text)
 
 
-def _apply(request: Request) -> None:
-    model, factor = request.history.model, request.text("factor")
-    slots = _slot_numbers(request.text("slots"), model.config(request.layer).slots)
+def _apply(model: Model, fields: Fields) -> Edited:
+    layer, factor = fields.layer(model), fields.text("factor")
+    slots = _slot_numbers(fields.text("slots"), model.config(layer).slots)
     if not slots:
         raise UserError("Choose some slots first: click them in the list, or type their numbers.")
     if factor not in FACTORS:
         raise UserError("Choose first what to do to the slots' values.")
-    scaling = Scaling(model, model.core.layer(request.layer), slots, float(factor))
-    request.history.add(model.boost(slots, scaling.factor, scaling.layer), scaling=scaling)
+    live = tuple(slot for slot, value in zip(slots, model.values(slots, layer), strict=True) if value.any())
+    reply = None
+    if idle := [str(slot) for slot in slots if slot not in live]:
+        reply = {"message": f"No factor changes a slot that is silent or empty, so this left out {', '.join(idle)}."}
+    if not live:
+        return Edited(model, reply)
+    return Edited(model.boost(live, float(factor), layer), reply, Scaling(model, layer, live, float(factor)))
 
 
-ACTIONS: dict[str, Action] = {"scale": _apply}
+EDITS: dict[str, Edit] = {"scale": _apply}

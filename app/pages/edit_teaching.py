@@ -2,9 +2,11 @@
 
 from concurrent.futures import wait
 from dataclasses import replace
+from typing import NamedTuple
 
 import streamlit as st
 
+from pkm_explore.api import Model
 from pkm_explore.editing.review import Answers, TeachingReview
 from pkm_explore.editing.teaching import MOST_KEPT
 from pkm_explore.errors import UserError
@@ -15,10 +17,11 @@ from pkm_explore.views.token_view import quoted
 from pkm_explore.wording import counted
 
 from .. import address
+from ..edits import Edit, Edited
 from ..examples import FALLBACK
+from ..fields import Fields
 from ..forms import box, button, form
-from ..jobs import BackgroundJob
-from ..mailbox import Action, Reply, Request
+from ..jobs import BackgroundJob, SlowWork
 from ..parts import show, table
 from ..sharing import LONG_TURN
 from ..visit import Visit
@@ -38,10 +41,15 @@ FIELDS_FOR_FACTS = {
 MOST_CHARACTERS, ROWS_LISTED = 500, 16
 
 
+class Taught(NamedTuple):
+    review: TeachingReview
+    measuring: BackgroundJob
+    """Of the fact's effect on ordinary text, which is shown when it is ready."""
+
+
 def draw(visit: Visit) -> None:
-    latest = visit.history.versions[-1]
-    review, measuring = latest.review, latest.measuring
-    defaults = visit.history.last_taught or (FIELDS_FOR_FACTS if visit.slots.holds_facts else FIELDS)
+    earlier = [step.fields for step in visit.history.latest.steps if step.fields["action"] == "teach"]
+    defaults = earlier[-1] if earlier else FIELDS_FOR_FACTS if visit.slots.holds_facts else FIELDS
 
     def field(name: str, label: str, lines: int = 1) -> str:
         return box(name, label, address.short_text(name, defaults[name]), lines, MOST_CHARACTERS)
@@ -63,9 +71,9 @@ def draw(visit: Visit) -> None:
     )
     if not visit.slots.holds_facts:
         about += " Many texts share each slot of this memory, so an edit can spill over. See Facts for a cleaner one."
-    if isinstance(review, TeachingReview) and measuring is not None:
-        show("taught", _result(review))
-        _ordinary_loss(review, measuring)
+    if isinstance(taught := visit.review, Taught):
+        show("taught", _result(taught.review))
+        _ordinary_loss(*taught)
     else:
         show("taught", note(about))
 
@@ -80,8 +88,8 @@ def _ordinary_loss(review: TeachingReview, measuring: BackgroundJob) -> None:
         show("ordinary-loss", note(loss, ""))
 
 
-def _teach(request: Request) -> Reply:
-    typed = {name: request.text(name) for name in FIELDS}
+def _teach(before: Model, fields: Fields) -> Edited:
+    typed = {name: fields.text(name) for name in FIELDS}
     if any(len(text) > MOST_CHARACTERS for text in typed.values()):
         raise UserError(f"Each box takes at most {MOST_CHARACTERS} characters.")
     keep, check = ([line.strip() for line in typed[name].splitlines() if line.strip()] for name in ("keep", "check"))
@@ -90,19 +98,17 @@ def _teach(request: Request) -> Reply:
     prompt, answer = typed["prompt"].strip(), typed["answer"].rstrip()
     if answer[:1].isalnum():  # a word's token includes the space before it
         answer = f" {answer}"
-    before, layer = request.history.model, request.layer
+    layer = fields.layer(before)
     with LONG_TURN:
         taught = before.teach(prompt, answer, keep, layer=layer)
         if taught.edits == before.edits:
-            return {"message": f"“{prompt}” already goes on “{answer.strip()}”, so nothing was changed."}
-        ordinary = request.text("text") or FALLBACK["text"]
+            return Edited(taught, {"message": f"“{prompt}” already goes on “{answer.strip()}”."})
+        ordinary = fields.text("text") or FALLBACK["text"]
         review = taught.review_teaching(before, prompt, answer, keep, check, ordinary, layer)
     # A change cannot be measured against an empty row, so such a row gets no score.
     rows = [row if before.values([row.slot], layer).any() else row._replace(score=0) for row in review.rows]
-    measuring = BackgroundJob("Measuring the loss on ordinary text", lambda progress: review.ordinary_losses)
-    request.history.add(taught, replace(review, rows=rows), measuring)
-    request.history.last_taught = typed
-    return {}
+    measuring = BackgroundJob(SlowWork("Measuring the loss on ordinary text", lambda progress: review.ordinary_losses))
+    return Edited(taught, review=Taught(replace(review, rows=rows), measuring))
 
 
 def _result(review: TeachingReview) -> str:
@@ -142,4 +148,4 @@ def _row(answers: Answers, role: str) -> list[str]:
     ]
 
 
-ACTIONS: dict[str, Action] = {"teach": _teach}
+EDITS: dict[str, Edit] = {"teach": _teach}

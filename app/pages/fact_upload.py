@@ -1,24 +1,33 @@
 """Learn a table of the visitor's own facts, and name those that did not take."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from pkm_explore.api import Model
-from pkm_explore.editing.fact_tables import FactTable, read_uploaded_facts
+from pkm_explore.editing.fact_tables import read_uploaded_facts
 from pkm_explore.errors import UserError
+from pkm_explore.models.facts import Fact
 from pkm_explore.views.picture import escape, heading, link, note
 from pkm_explore.wording import counted
 
+from ..edits import Edit, Edited
+from ..fields import Fields
 from ..forms import button, file_chooser, form, setting
-from ..mailbox import Action, Reply, Request
+from ..jobs import Progress, SlowWork
 from ..parts import show, table
 from ..visit import Visit
-from ..visitor import TableReview
 
 MOST_ROWS = 100
 EXAMPLE = (
     "prompt,answer,subject\nThe capital of Narnia is,Cair Paravel,Narnia\nThe wizard Gandalf rides,Shadowfax,Gandalf"
 )
+
+
+class TableReview(NamedTuple):
+    learned: list[Fact]
+    failed: list[Fact]
+    lost: list[Fact]
+    """Earlier wordings that no longer get a stored answer."""
 
 
 def draw(visit: Visit) -> None:
@@ -33,11 +42,11 @@ def draw(visit: Visit) -> None:
         form(
             file_chooser("A table, such as a CSV file", at_once=False),
             setting("encoding", "Encoding, such as utf-8 or cp1250", "worked out from the file"),
-            button("Learn these facts", "learn_table", "primary"),
+            button("Learn these facts", "learn_table", "primary", slow=True),
             kind="inline",
         ),
     )
-    review = visit.history.versions[-1].review
+    review = visit.review
     show("table-review", _outcome(review) if isinstance(review, TableReview) else "")
 
 
@@ -54,35 +63,36 @@ def _summary(review: TableReview) -> str:
     return f"The model learned {len(review.learned)} of {counted(len(review.learned) + len(review.failed), 'row')}."
 
 
-def _learned(
-    before: Model, facts: FactTable, layer: int | None, progress: Callable[[float], None]
-) -> tuple[Model, TableReview]:
-    after = before.learn(facts, layer, progress)
-    holds = dict(zip(facts.facts, after.knows(facts.facts), strict=True))
-    answered = {fact.prompt for fact in after.facts}
-    learned = [fact for fact in holds if holds[fact]]
-    failed = [fact for fact in holds if not holds[fact]]
-    return after, TableReview(learned, failed, [fact for fact in before.facts if fact.prompt not in answered])
-
-
-def _learn(request: Request) -> Reply:
-    (name, content), guesses = request.file(), list[str]()
-    encoding = request.text("encoding").strip() or None
+def _learn(before: Model, fields: Fields) -> Edited | SlowWork:
+    (name, content), guesses = fields.file(), list[str]()
+    encoding = fields.text("encoding").strip() or None
     try:
         facts = read_uploaded_facts(name, content, MOST_ROWS, encoding, guesses.append)
     except UserError as error:
-        return {"message": error.pointing_to({"encoding": "the Encoding box"})}
-    work = partial(_learned, request.history.model, facts, request.layer)
-    model, review = request.slowly(f"Learning {counted(len(facts.facts), 'row')}", work)
-    request.history.add(model, review)
-    message = _summary(review)
-    if review.lost:
-        message += f" {counted(len(review.lost), 'earlier wording')} stopped working."
-    if review.failed or review.lost:
-        message += " See the list at the foot of this page."
-    if guesses:
-        message += f" {' '.join(guesses)} To try another, press Undo and name it in the Encoding box."
-    return {"go": {"ask": (review.learned or review.failed)[0].prompt, "find": ""}, "message": message}
+        raise UserError(error.pointing_to({"encoding": "the Encoding box"})) from error
+
+    def learn(progress: Progress) -> Edited:
+        after = before.learn(facts, fields.layer(before), progress)
+        review = _review(before, after, facts.facts)
+        message = _summary(review)
+        if review.lost:
+            message += f" {counted(len(review.lost), 'earlier wording')} stopped working."
+        if review.failed or review.lost:
+            message += " See the list at the foot of Facts."
+        if guesses:
+            message += f" {' '.join(guesses)} To try another, press Undo and name it in the Encoding box."
+        first = (review.learned or review.failed)[0]
+        return Edited(after, {"go": {"ask": first.prompt, "find": ""}, "message": message}, review)
+
+    return SlowWork(f"Learning {counted(len(facts.facts), 'row')}", learn)
 
 
-ACTIONS: dict[str, Action] = {"learn_table": _learn}
+def _review(before: Model, after: Model, facts: Sequence[Fact]) -> TableReview:
+    holds = dict(zip(facts, after.knows(facts), strict=True))
+    answered = {fact.prompt for fact in after.facts}
+    learned = [fact for fact in holds if holds[fact]]
+    failed = [fact for fact in holds if not holds[fact]]
+    return TableReview(learned, failed, [fact for fact in before.facts if fact.prompt not in answered])
+
+
+EDITS: dict[str, Edit] = {"learn_table": _learn}

@@ -13,10 +13,10 @@ from pkm_explore.wording import counted
 
 from .. import address
 from ..catalog import FACT_MODEL, download_warning
-from ..edits import edits_panel
+from ..edits import Edit, Edited, edits_panel, undo_button
 from ..examples import FIRST_QUESTION
+from ..fields import Fields
 from ..forms import box, button, form
-from ..mailbox import Action, Reply, Request
 from ..parts import show
 from ..questions import as_prompt, subject_of
 from ..sharing import LONG_TURN, remembered
@@ -147,7 +147,7 @@ def _controls(visit: Visit, report: FactReport) -> str:
         heading("3. Silence it, or teach another answer")
         + form(
             button(label, "silence_subject", "primary", can_silence, silenced=slots),
-            button("Undo", "undo", enabled=visit.history.can_undo, repeatable=True),
+            undo_button(visit.history),
             kind="inline",
         )
         + form(
@@ -158,25 +158,22 @@ def _controls(visit: Visit, report: FactReport) -> str:
     )
 
 
-def _silence(request: Request) -> None:
-    model, slots = request.history.model, request.fields["silenced"]
-    if model.values(slots, request.layer).any():
-        request.history.add(model.silence(slots, request.layer))
+def _silence(model: Model, fields: Fields) -> Edited:
+    slots, layer = fields["silenced"], fields.layer(model)
+    return Edited(model.silence(slots, layer) if model.values(slots, layer).any() else model)
 
 
-def _teach(request: Request) -> Reply:
-    before, typed, answer = request.history.model, request.text("ask"), request.text("answer").strip()
-    prompt = as_prompt(before, typed)
+def _teach(before: Model, fields: Fields) -> Edited:
+    typed, answer = fields.text("ask"), fields.text("answer").strip()
+    prompt, layer = as_prompt(before, typed), fields.layer(before)
     if not prompt or not answer:
         raise UserError("Type a question and its new answer first.")
     if max(len(typed), len(answer)) > MOST_CHARACTERS:
         raise UserError(f"A question or an answer may have at most {MOST_CHARACTERS} characters.")
     with LONG_TURN:
-        taught = before.teach(prompt, spaced(prompt, answer), layer=request.layer, subject=subject_of(before, prompt))
-    if taught.edits == before.edits:
-        return {"message": f"“{prompt}” already goes on “{answer}”, so nothing was changed."}
-    request.history.add(taught)
-    return {}
+        taught = before.teach(prompt, spaced(prompt, answer), layer=layer, subject=subject_of(before, prompt))
+    held = taught.edits == before.edits
+    return Edited(taught, {"message": f"“{prompt}” already goes on “{answer}”."} if held else None)
 
 
-ACTIONS: dict[str, Action] = {"silence_subject": _silence, "teach_answer": _teach} | fact_upload.ACTIONS
+EDITS: dict[str, Edit] = {"silence_subject": _silence, "teach_answer": _teach} | fact_upload.EDITS

@@ -32,7 +32,9 @@ def draw(visit: Visit) -> None:
     head = address.number("head", config.heads, finding_head(visit.trace, visit.token, visit.read[0]))
     steps, pictures = remembered(_steps, visit.reading, visit.token, head, keep=1)
     number = address.number("step", len(pictures), 0)
-    beside = head_switch(visit.piece, head, config.heads) + note(_listed_slots(visit, steps))
+    beside = head_switch(visit.piece, head, config.heads)
+    if any(step.name == "Winners" for step in pictures[: number + 1]):  # earlier, it would give the search away
+        beside += note(_listed_slots(visit, steps))
     show("lookup", lookup_panel(steps, pictures, number, beside))
 
 

@@ -12,7 +12,7 @@ from pkm_explore.models.facts import first_wordings, phrase_of
 from pkm_explore.views.grids import usage_grid, written_grid
 from pkm_explore.views.parts import film, links, switch
 from pkm_explore.views.picture import heading, note, side_by_side
-from pkm_explore.views.usage import head_chart, settling_strip, snapshot_curves
+from pkm_explore.views.usage import head_chart, settling_strip, share_read, snapshot_curves
 
 from .. import address
 from ..parts import figures, show
@@ -72,7 +72,7 @@ def _usage(index: SlotIndex, head: int | None) -> str:
     weights = index.slot_weights if head is None else index.head_weights[:, head]
     usage = Usage.of(weights)
     named = {
-        "of the slots were read" if head is None else f"of the slots were read by head {head}": f"{usage.usage:.1%}",
+        "of the slots were read" if head is None else f"of the slots were read by head {head}": share_read(usage.usage),
         "dead slots" if head is None else "slots it never read": f"{usage.dead:,}",
         "KL from even use, in nats": f"{usage.kl:.2f}",
         "tokens in the indexed text": f"{index.tokens:,}",

@@ -19,7 +19,7 @@ from pkm_explore.views.slots import slot_list
 from pkm_explore.views.token_view import quoted
 
 from .. import address
-from ..forms import box, button, form
+from ..forms import box, button, form, search_button
 from ..parts import show, table
 from ..sharing import remembered
 from ..visit import Visit
@@ -64,7 +64,7 @@ def _word(visit: Visit) -> str:
 def _search(visit: Visit, slot: int) -> None:
     typed = _word(visit)
     field = box("word", "A word, or a slot's number as #1234", typed, most=100)
-    show("word", form(field, button("Search"), kind="inline"))
+    show("word", form(field, search_button("Search", drops="slot"), kind="inline"))
     word = _bare(typed)
     if not word or SLOT_NUMBER.fullmatch(typed):
         show("search", note("Type a word to find the slots that it reads, and those that promote it."))

@@ -12,7 +12,7 @@ from pkm_explore.views.charts import effect_chart
 from pkm_explore.views.grids import busiest_slots, token_slot_heatmap
 from pkm_explore.views.picture import heading, note, side_by_side
 from pkm_explore.views.slots import slot_list
-from pkm_explore.views.token_view import quoted
+from pkm_explore.views.token_view import grid_of_reads, quoted
 from pkm_explore.views.tokens import token_strip
 
 from .. import address
@@ -38,7 +38,8 @@ def _heads(visit: Visit) -> None:
         f"{quoted(visit.piece)}, with weights that sum to 1. A label reads “{visit.label_form}”. "
         "A hyphen, as in ‑ing, marks a token that continues a word."
     )
-    show("heads", note(about), *(side_by_side(*columns[first : first + 2]) for first in range(0, len(columns), 2)))
+    lists = "".join(side_by_side(*columns[first : first + 2]) for first in range(0, len(columns), 2))
+    show("heads", note(about), side_by_side(lists, grid_of_reads(report, visit.slot), widths="minmax(0, 1fr) 230px"))
 
 
 def _gains(reading: Reading, start: int) -> list[float]:
@@ -59,7 +60,7 @@ def _help(visit: Visit) -> None:
         offset=visit.offset,
     )
     about = (
-        "How much likelier the true next token is with the memory than with its output replaced by its mean. "
+        "How much likelier the true next token is than with the memory silenced, so that it gives only its mean. "
         f"At {quoted(visit.piece)}: {gains[visit.token - trace.start]:+.2f} nats; +0.69 would be twice as likely."
     )
     show("help", note(about), drawn.html)

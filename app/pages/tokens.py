@@ -2,10 +2,12 @@
 
 import streamlit as st
 
+from pkm_explore.views.charts import prediction_chart
+from pkm_explore.views.model_view import model_drawing
 from pkm_explore.views.parts import links, switch
-from pkm_explore.views.picture import heading, link, note
+from pkm_explore.views.picture import heading, link, note, side_by_side
 from pkm_explore.views.slots import slot_preview
-from pkm_explore.views.token_view import token_panel
+from pkm_explore.views.token_view import quoted, slots_read
 
 from ..catalog import FACT_MODEL, download_warning
 from ..parts import show, tab_bar
@@ -21,33 +23,39 @@ EXPLAINED = {
 
 
 def sentence(visit: Visit) -> str:
-    reads = visit.config.heads * visit.config.k
+    config, count = visit.config, len(visit.model.layers)
+    reads = f"Each token reads {config.heads * config.k} of {config.slots:,} slots"
     if visit.slots.holds_facts:
-        return f"Each token reads {reads} of {visit.config.slots:,} slots. Some hold facts, and the rest are empty."
-    return f"Each token reads {reads} of {visit.config.slots:,} slots: learned vectors in a memory. Click a token."
+        return f"This transformer has a memory: a table of slots, some with facts and the rest empty. {reads}."
+    if count > 1:
+        return f"This transformer has {count} memories: tables of learned vectors, called slots. {reads} in each."
+    return f"This transformer has a memory: a table of learned vectors, called slots. {reads}."
 
 
 def draw(visit: Visit) -> None:
     text_box(visit)
-    if visit.examples:
-        questions = (
-            link(example.question, **example.choice(number)) for number, example in enumerate(visit.examples[:3])
-        )
-        show("examples", links("<small>Examples</small>", *questions))
     if not strip(visit, visit.slot):
         return
     preview = None if visit.slot is None else visit.slots.report(visit.slot)
     slot = visit.report.found[0].slot if preview is None else preview.slot
     orders = {order: ORDERS[order] for order in visit.orders}
+    where = f" in layer {visit.layer}" if len(visit.model.layers) > 1 else ""
+    onward = links(
+        link("How were these found?", "button", page="lookup", head=None),
+        link(f"Silence slot {slot}", "button", page="edit", slots=slot),
+    )
     show(
         "panel",
-        token_panel(visit.report, preview, switch("rank", orders, visit.order, "List by", "small")),
-        links(
-            link("How were these found?", "button", page="lookup", head=None),
-            link(f"Silence slot {slot}", "button", page="edit", slots=slot),
-            _invitation() if visit.name == "tiny" else "",
+        side_by_side(
+            _way_up(visit),
+            slots_read(visit.report, preview, where)
+            + switch("rank", orders, visit.order, "List by", "small")
+            + (note(EXPLAINED[visit.order]) if visit.order in EXPLAINED else "")
+            + onward,
+            _prediction(visit),
+            widths="290px minmax(0, 1fr) minmax(0, 340px)",
         ),
-        note(EXPLAINED[visit.order]) if visit.order in EXPLAINED else "",
+        _invitation() if visit.name == "tiny" else "",
     )
     tab = tab_bar("tabs", TABS)
     with st.container():
@@ -57,7 +65,17 @@ def draw(visit: Visit) -> None:
             show("chosen-slot", f'<div class="floating">{title}{slot_preview(preview)}</div>')
 
 
+def _way_up(visit: Visit) -> str:
+    first_choice = {layer: visit.report_of(layer).predictions[0] for layer in visit.model.layers}
+    drawing = model_drawing(visit.model.core, visit.piece, first_choice, visit.layer)
+    return heading("Through the model: click a memory" if len(first_choice) > 1 else "Through the model") + drawing.html
+
+
+def _prediction(visit: Visit) -> str:
+    return heading(f"What comes after {quoted(visit.piece)}?") + prediction_chart(visit.report.predictions).html
+
+
 def _invitation() -> str:
     meaning = link("switch to distilgpt2", model="distilgpt2")
     facts = link(f"ask {FACT_MODEL} for a fact", page="facts", model=FACT_MODEL)
-    return f"<span>A model this small mostly spells. For more meaning, {meaning} or {facts}{download_warning()}.</span>"
+    return f"<p>A model this small mostly spells. For more meaning, {meaning} or {facts}{download_warning()}.</p>"

@@ -80,7 +80,7 @@ def faults_in(parts: Parts, click: Click) -> Iterator[str]:
     link, model = click.link, click.model
     yield from (f"a message: {_text(parts[key])}" for key in ("messages", "reply") if key in parts)
     if click.page in ("edit", "facts"):
-        if _text(parts["edits"]) != "".join(f"{number}. {edit}" for number, edit in enumerate(model.edits, 1)):
+        if re.findall(r">\d+\. (.*?)</p>", parts["edits"]) != list(model.edits):
             yield "other edits are listed"
     elif f"You have made {counted(len(model.edits), 'edit')} " not in parts["notes"]:
         yield "the number of edits differs"

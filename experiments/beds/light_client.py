@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from itertools import count
 from typing import Any
 from urllib.parse import urlencode
+from uuid import uuid4
 
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
@@ -28,7 +29,7 @@ class LightClient:
 
     def post(self, action: str, **fields: Any) -> None:
         """Put a request into the outbox, as a button does."""
-        self._outbox.append({**fields, "action": action, "number": next(self._numbers)})
+        self._outbox.append({**fields, "action": action, "number": next(self._numbers), "ticket": uuid4().hex})
 
     async def answer(self) -> Parts:
         """The page at `page` and `link`, once every request has its reply."""

@@ -24,6 +24,7 @@ class Canvas:
     def __init__(self, title: str, width: float, height: float) -> None:
         self.title, self.width, self.height = title, width, height
         self.parts: list[str] = []
+        self.role = "img"
 
     def add(self, tag: str, inside: str = "", **attributes: Any) -> None:
         """`stroke_width=2` stands for stroke-width="2"."""
@@ -69,9 +70,15 @@ class Canvas:
         self.add("image", x=x, y=y, width=side, height=side, href=source, style="image-rendering:pixelated", **more)
 
     @contextmanager
-    def item(self, tip: str, **chosen: Any) -> Iterator[None]:
-        """What is drawn inside gets a tooltip, and a click on it makes the choice, if there is one."""
-        self.parts.append(f"<g{choice(**chosen) if chosen else ''}><title>{escape(printable(tip))}</title>")
+    def item(self, tip: str, by_keyboard: bool = False, **chosen: Any) -> Iterator[None]:
+        """What is drawn inside gets a tooltip, and a click on it makes the choice, if there is one.
+
+        Tab stops at it if it is to be reached `by_keyboard`, as it must be when no link makes the same choice.
+        """
+        if by_keyboard:
+            self.role = "group"  # a screen reader would not look inside an image
+        stop = ' tabindex="0" role="link"' if by_keyboard else ""
+        self.parts.append(f"<g{choice(**chosen) if chosen else ''}{stop}><title>{escape(printable(tip))}</title>")
         yield
         self.parts.append("</g>")
 
@@ -80,7 +87,7 @@ class Canvas:
         size = "wide" if width > NARROW else "narrow"
         svg = (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
-            f'font-family="{FONT}" fill="{INK}" class="{size}" role="img" '
+            f'font-family="{FONT}" fill="{INK}" class="{size}" role="{self.role}" '
             f'aria-label="{escape(printable(self.title))}">{"".join(self.parts)}</svg>'
         )
         return Picture(self.title, svg, flowing)

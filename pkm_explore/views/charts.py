@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pkm_explore.analysis.interventions import SlotEffect
 from pkm_explore.analysis.labels.label import Label, token_list
 from pkm_explore.analysis.prediction import Contrast
-from pkm_explore.views.canvas import BLUE, GREY, ORANGE, Canvas, clipped, text_width
+from pkm_explore.views.canvas import BLUE, GREY, ORANGE, PINK, Canvas, clipped, text_width
 from pkm_explore.views.picture import Picture
 
 
@@ -48,10 +48,18 @@ def bar_chart(
 
 
 def prediction_chart(
-    contrasts: list[Contrast], names: tuple[str, str] = ("with the memory", "without"), width: float = 340
+    contrasts: list[Contrast],
+    names: tuple[str, str] = ("the model", "memory silenced"),
+    width: float = 340,
+    twin: Sequence[float] = (),
 ) -> Picture:
-    bars = [Bar(token_list([row.token]), (row.probability, row.baseline)) for row in contrasts]
-    return bar_chart("Next-token prediction", bars, {names[0]: BLUE, names[1]: GREY}, percent, width)
+    """`twin` has the same tokens' probabilities under a model that was trained without memories."""
+    bars = [
+        Bar(token_list([row.token]), (row.probability, row.baseline, *twin[place : place + 1]))
+        for place, row in enumerate(contrasts)
+    ]
+    series = {names[0]: BLUE, names[1]: GREY} | ({"its twin": PINK} if twin else {})
+    return bar_chart("Next-token prediction", bars, series, percent, width)
 
 
 def token_chart(title: str, tokens: list[tuple[str, float]], shares: bool = False, width: float = 200) -> Picture:

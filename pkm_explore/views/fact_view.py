@@ -24,8 +24,8 @@ def spoken(said: Said) -> str:
 
 def answer_cards(report: FactReport) -> str:
     cards = [
-        ("With the memory", report.said, report.attribution.with_memory),
-        ("Without it", report.said_without_memory, report.attribution.silenced),
+        ("The model", report.said, report.attribution.with_memory),
+        ("Memory silenced", report.said_without_memory, report.attribution.silenced),
     ]
     drawn = (
         f'<div class="{"answer stored" if said.is_stored else "answer"}"><small>{title}</small>'
@@ -103,4 +103,4 @@ def check_table(checks: Sequence[Check], before: list[Said], now: list[Said]) ->
             f"<tr><td>{link(check.prompt, ask=check.prompt)}</td>"
             f'<td>{escape(spoken(old))}</td><td class="{kind}">{escape(spoken(new))}</td></tr>'
         )
-    return f'<table class="checks">{"".join(rows)}</table>'
+    return f'<div class="sideways"><table class="checks">{"".join(rows)}</table></div>'

@@ -77,6 +77,7 @@ function click(root, event) {
 }
 
 function key(root, event) {
+  if (event.key === "Enter" && event.target.matches("g[data-choose]")) return click(root, event);
   const strip = event.target.closest(".strip[data-name]");
   if (strip && moveAlong(root, strip, event)) event.stopPropagation();
 }

@@ -91,6 +91,6 @@ def _name_regions(canvas: Canvas, regions: dict[int, tuple[str, Tensor]]) -> Non
         for shifted in (min(max(y + shift, 10), HEIGHT - 10) for shift in (0, -9, 9, -17, 17, -26, 26)):
             if all(abs(x - x2) > half + half2 or abs(shifted - y2) > 15 for x2, y2, half2 in taken):
                 taken.append((x, shifted, half))
-                with canvas.item(f"Zoom in on {name}", region=number):
+                with canvas.item(f"Zoom in on {name}", by_keyboard=True, region=number):
                     canvas.text(x, shifted, text, "middle", 13, font_weight=600, class_="halo")
                 break

@@ -59,8 +59,8 @@ def reading_guide(slots: Slots, order: str) -> str:
         "Labels.": f"{labels} {opened}",
         "The grid.": f"The slots lie in {config.sub_keys} rows and {config.sub_keys} columns. Each mark is one read, "
         "and a larger mark has more weight.",
-        "What comes after.": "These are the model's chances for the next token. “Without” means that the memory's "
-        "output is replaced by its average.",
+        "What comes after.": "These are the model's chances for the next token. “Memory silenced” means that the "
+        "memory's output is replaced by its average.",
         "Keys.": "Tab to the text, and move with ← and →. Tab on to a slot, and open it with Enter.",
     }
     listed = "".join(f"<dt>{term}</dt><dd>{escape(meaning)}</dd>" for term, meaning in terms.items())

@@ -67,24 +67,32 @@ def _emptiness(report: TokenReport) -> str:
     return ""
 
 
-def token_panel(report: TokenReport, preview: SlotReport | None = None, beside_title: str = "") -> str:
-    name, best = quoted(report.token), report.found[:LISTED]
+def token_panel(report: TokenReport, preview: SlotReport | None = None) -> str:
+    """For a page that shows nothing else of the token."""
+    return side_by_side(
+        slots_read(report, preview),
+        grid_of_reads(report, None if preview is None else preview.slot),
+        heading(f"What comes after {quoted(report.token)}?") + prediction_chart(report.predictions).html,
+        widths="minmax(0, 1fr) 230px minmax(0, 340px)",
+    )
+
+
+def slots_read(report: TokenReport, preview: SlotReport | None = None, where: str = "") -> str:
+    best = report.found[:LISTED]
     if report.order == "effect":
-        title = f"What {quoted(report.predictions[0].token)} owes to each slot, in nats"
+        title = f"What {quoted(report.predictions[0].token)} owes to each slot{where}, in nats"
         figure = "{:+.2f}".format
     else:
         kind = "most distinctive" if report.order == "distinctive" else "strongest"
-        title, figure = f"The {len(best)} {kind} slots that {name} reads", "{:.2f}".format
+        title, figure = f"The {len(best)} {kind} slots that {quoted(report.token)} reads{where}", "{:.2f}".format
     most = max(*(row.score for row in best), 0.3)
     verbs = VERBS if report.written is None else FACT_VERBS
     listed = _emptiness(report) + slot_list(title, best, figure, most=most, preview=preview, verbs=verbs).html
     if preview is not None and all(row.slot != preview.slot for row in best):
         listed += heading(f"Slot {preview.slot}: {preview.label}") + slot_preview(preview)
-    chosen = None if preview is None else preview.slot
-    return side_by_side(
-        f'<div class="titled">{heading(title)}{beside_title}</div>{listed}',
-        heading(f"All {report.slots.numel()} on the grid")
-        + read_grid(report.slots, report.weights, report.sub_keys, chosen, written=report.written).html,
-        heading(f"What comes after {name}?") + prediction_chart(report.predictions).html,
-        widths="minmax(0, 1fr) 230px minmax(0, 340px)",
-    )
+    return heading(title) + listed
+
+
+def grid_of_reads(report: TokenReport, chosen: int | None) -> str:
+    grid = read_grid(report.slots, report.weights, report.sub_keys, chosen, written=report.written)
+    return heading(f"All {report.slots.numel()} on the grid") + grid.html

@@ -12,6 +12,7 @@ from pkm_explore.views.canvas import BLUE, INK, ORANGE, Canvas, printable, text_
 from pkm_explore.views.picture import Picture, choice, escape
 
 SVG_WIDTH, SVG_LINE = 900, 30
+LONGEST_UNBROKEN = 24  # characters, which fit a phone
 
 
 def token_strip(
@@ -40,6 +41,7 @@ def token_strip(
     for place, kinds, attributes, ending in _layout(tuple(tokens), start, offset, name):
         if start + place == chosen:
             kinds = kinds.replace("token", "token chosen")
+        spans.append("<wbr>" if "unbroken" in kinds else "")
         spans.append(
             f'<span class="{kinds}" style="background:{fills[place]}" {attributes} ({values[place]:.2f})"{ending}'
         )
@@ -79,10 +81,12 @@ def _layout(tokens: tuple[str, ...], start: int, offset: int, name: str | None) 
     layout = []
     for place in _drawing_order(tokens):
         token, position = tokens[place], start + place
-        text = escape(token).replace("\n", '<i class="break"></i>\n')
+        # Line ends stay outside the box, which they would cut in two.
+        line, line_end, rest = token.partition("\n")
+        text = escape(line) + '<i class="break"></i>' * token.count("\n")
         tip = f"token {position}: {shown(token) if token else 'more bytes of a character'}"
         attributes = f'data-position="{position}" data-at="{max(offsets[place + 1] - 1, 0)}" title="{escape(tip)}'
-        ending = f"{choice(**{name: position}) if name else ''}>{text}</span>"
+        ending = f"{choice(**{name: position}) if name else ''}>{text}</span>{escape(line_end + rest)}"
         layout.append(_TokenMarkup(place, _kinds(token, "".join(tokens[place + 1 : place + 2])), attributes, ending))
     return layout
 
@@ -92,6 +96,7 @@ def _kinds(token: str, following: str) -> str:
     applies = {
         "token": True,
         "continuation": not token,
+        "unbroken": token[:1].isspace() and len(token) <= LONGEST_UNBROKEN,  # or its space could stay a line above
         "spaced": token.isascii() and not _joined("a", following[:1] or "a"),
         "thin": all(unicodedata.category(mark) in ("Mn", "Cf") for mark in token or " "),
     }

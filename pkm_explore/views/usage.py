@@ -10,6 +10,11 @@ from pkm_explore.views.picture import Picture
 from pkm_explore.views.tokens import token_strip
 
 
+def share_read(share: float) -> str:
+    """Never rounded up to all, or down to none."""
+    return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
+
+
 def head_chart(head_weights: Tensor) -> Picture:
     """`head_weights` (slot, head)."""
     read, owner = head_weights > 0, head_weights.argmax(1)
@@ -28,7 +33,7 @@ def snapshot_curves(snapshots: Snapshots, frame: int) -> list[Picture]:
     return [
         training_curve("Loss", seen, snapshots.loss.tolist(), "{:.2f}".format, frame, 350),
         training_curve(
-            f"Slots read by {snapshots.tokens_measured:,} held-out tokens", seen, usage, "{:.1%}".format, frame, 350
+            f"Slots read by {snapshots.tokens_measured:,} held-out tokens", seen, usage, share_read, frame, 350
         ),
     ]
 

@@ -6,8 +6,9 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
-from urllib.parse import urlencode
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
@@ -93,3 +94,18 @@ def lagging():
         page.evaluate("catchUp()")
 
     return held_back
+
+
+@pytest.fixture
+def handshake():
+    """`handshake(address, host)` is the status with which the app answers a page that knows it by the name `host`."""
+
+    def status(address, host):
+        url = urlsplit(address)
+        headers = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+        headers |= {"Sec-WebSocket-Key": "MDEyMzQ1Njc4OWFiY2RlZg==", "Host": host}
+        with closing(HTTPConnection(url.netloc)) as connection:
+            connection.request("GET", f"{url.path}/_stcore/stream", headers=headers)
+            return connection.getresponse().status
+
+    return status

@@ -27,7 +27,7 @@ def test_tiny(tiny):
     assert report.token == " United" and "States" in report.found[0].label.promotes
     assert {row.token for row in report.predictions[:2]} == {" States", " Kingdom"}
     _, probabilities, baselines = zip(*report.predictions[:2], strict=True)
-    assert f"get {sum(probabilities):.0%}, and without the memory {sum(baselines):.0%}" in united.finding
+    assert f"get {sum(probabilities):.0%}, or {sum(baselines):.0%} with the memory silenced" in united.finding
 
     trace, report, _ = opened(tiny, world)
     other = trace.tokens.index(" world")

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.errors import UserError
 from pkm_explore.views.charts import percent
+from pkm_explore.views.usage import share_read
 
 pytestmark = pytest.mark.browser
 
@@ -146,7 +147,7 @@ def test_the_model_page(visit, tiny):
     page, index = visit("model"), tiny.slots().index
     usage = Usage.of(index.slot_weights)
     expect(page.locator(".figures b")).to_have_text(
-        [f"{usage.usage:.1%}", f"{usage.dead:,}", f"{usage.kl:.2f}", f"{index.tokens:,}"]
+        [share_read(usage.usage), f"{usage.dead:,}", f"{usage.kl:.2f}", f"{index.tokens:,}"]
     )
     page.locator(".film a").nth(2).click()
     expect(page.get_by_text(f"Loss: {tiny.snapshots().loss[2]:.2f}")).to_be_visible()

@@ -99,3 +99,28 @@ def test_a_second_click_on_another_page(visit, lagging):
         page.locator(".st-key-strip .token").nth(1).click()
     expect(page.get_by_text("“king”, head")).to_be_visible()
     assert "/lookup?" in page.url
+
+
+def test_a_refused_apply_leaves_the_box_as_it_was(visit):
+    page = visit("edit", text=TEXT)
+    page.get_by_label("Slots", exact=True).fill("12, 3x, 40")
+    press(page, "Apply")
+    expect(page.get_by_role("alert")).to_contain_text("no slot “3x”")
+    expect(page.get_by_label("Slots", exact=True)).to_have_value("12, 3x, 40")
+
+
+def test_clicks_made_while_the_network_is_cut_are_caught_up(visit):
+    page = visit("edit", text=TEXT, token=1, slots=5)
+    expect(page.get_by_text("What comes after “king”?")).to_be_visible()
+    page.evaluate("""() => {
+        const send = WebSocket.prototype.send;
+        WebSocket.prototype.send = function () { WebSocket.prototype.send = send; this.close(); };
+    }""")
+    page.context.set_offline(True)
+    page.locator(".st-key-strip .token").nth(2).click()
+    page.wait_for_selector("[data-test-connection-state]:not([data-test-connection-state=CONNECTED])")
+    page.locator(".st-key-strip .token").nth(3).click()
+    press(page, "Apply")
+    page.context.set_offline(False)
+    expect(page.get_by_text("What comes after “England”?")).to_be_visible()
+    expect(page.locator(".st-key-edits p")).to_have_text(["1. Silenced slot 5"])

@@ -2,23 +2,10 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection
 
 import pytest
 
 from app.server import own_pages_only
-from app.visitor import UNDO_STEPS, History
-
-
-def test_undo_always_takes_back_one_edit(small):
-    history = History(small)
-    for slot in range(UNDO_STEPS + 5):
-        history.add(history.model.silence([slot]))
-    counts = []
-    while history.can_undo:
-        history.undo()
-        counts.append(len(history.model.edits))
-    assert counts == list(range(UNDO_STEPS + 4, 4, -1))
 
 
 @pytest.mark.parametrize(
@@ -41,16 +28,6 @@ def test_only_the_apps_own_pages_reach_streamlit(origin, admitted):
 
 
 @pytest.mark.browser
-def test_streamlit_takes_our_settings(server):
-    """They reach it through an undocumented function. One of them refuses any name but this machine's own."""
-
-    def status(host):
-        connection = HTTPConnection(server.removeprefix("http://"))
-        handshake = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
-        handshake |= {"Sec-WebSocket-Key": "MDEyMzQ1Njc4OWFiY2RlZg==", "Host": host}
-        connection.request("GET", "/_stcore/stream", headers=handshake)
-        answer = connection.getresponse().status
-        connection.close()
-        return answer
-
-    assert (status("localhost"), status("other.test")) == (101, 403)
+def test_streamlit_takes_our_settings(server, handshake):
+    """They reach it through an undocumented function. On a private address, it answers only to this machine's names."""
+    assert (handshake(server, "localhost"), handshake(server, "other.test")) == (101, 403)

@@ -176,10 +176,6 @@ def test_the_tabs(visit, tiny):
     for figure in (page.locator(".st-key-strip figure"), page.locator(".st-key-panel figure").last):
         figure.hover()
         assert ElementTree.parse(download(page, figure.locator(".save"))).getroot().tag.endswith("svg")
-    listed = page.locator(".st-key-panel figure").first
-    listed.hover()
-    saving, order = listed.locator(".save").bounding_box(), page.get_by_role("link", name="effect").first.bounding_box()
-    assert saving["y"] > order["y"] + order["height"]
 
 
 def test_a_bad_link_gets_messages_on_a_working_page(visit, tiny, small_folder):

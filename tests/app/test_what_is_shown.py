@@ -36,6 +36,7 @@ def test_the_list_by_effect_and_the_head_that_found_its_first_slot(visit, tiny):
     expect(page.get_by_text(f"What “{tiny.predict('The king')[0][0].strip()}” owes to each slot")).to_be_visible()
     first = page.locator(".st-key-panel .slot > b").first.text_content()
     page.get_by_text("How were these found?").click()
+    page.get_by_text("6. Winners").click()
     expect(page.get_by_text(f"this head found {first}")).to_be_visible()
 
 
@@ -79,7 +80,7 @@ def test_by_keyboard(visit):
     for key in ("Tab", "Tab", "Enter", "Tab"):
         page.keyboard.press(key)
     expect(page.locator("input[type=file]")).to_be_focused()
-    for key in ("Escape", "Tab", "Tab", "Tab", "Tab"):  # past the three examples
+    for key in ("Escape", "Tab"):
         page.keyboard.press(key)
     strip = page.locator(".st-key-strip .strip")
     expect(strip).to_be_focused()
@@ -104,3 +105,44 @@ def test_on_a_phone_labels_are_whole_and_numbers_keep_their_size(visit):
     page.get_by_text("5. Pairs").click()
     assert page.locator("figure text", has_text="its score").bounding_box()["height"] >= 12
     assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")
+
+
+def test_the_tour_goes_on_after_an_edit_and_a_reload(visit):
+    page = visit("edit", model="tiny", slots=1635)
+    page.get_by_role("button", name="Apply").click()
+    expect(page.locator(".st-key-edits p")).to_have_text(["1. Silenced slot 1635"])
+    page.goto(page.url.partition("/edit")[0] + "/?model=tiny&example=1")
+    page.get_by_text("Next: Which slot knows").click()
+    expect(page.get_by_text("Orange marks the tokens")).to_be_visible()
+    expect(page.get_by_text("shows the model without your 1 edit")).to_be_visible()
+    expect(page.locator(".st-key-panel")).not_to_contain_text("(edited)")
+    page.get_by_text("Show the edited model").click()
+    expect(page.locator(".st-key-panel")).to_contain_text("(edited)")
+    expect(page.get_by_text("Orange marks the tokens")).to_have_count(0)
+
+
+def test_slots_keeps_the_token_for_another_model_and_searches_twice_and_zooms_by_keyboard(visit, small):
+    page = visit("slots", model="tiny", text=TEXT, token=3, rank="effect", tab="search", word="#1635")
+    page.locator(".st-key-slot-figures .slot").first.click()
+    expect(page.locator("h3")).not_to_contain_text("Slot 1635:")
+    page.get_by_role("button", name="Search").click()
+    expect(page.locator("h3")).to_contain_text("Slot 1635:")
+    page.get_by_role("link", name="Map", exact=True).click()
+    page.get_by_role("link", name="Zoom in on").first.press("Enter")
+    expect(page.get_by_text("Zoom out")).to_be_visible()
+    page.get_by_role("link", name="small", exact=True).click()
+    page.get_by_role("link", name="Tokens", exact=True).click()
+    assert "rank=" not in page.url  # not every model has every order
+    expect(page.locator(".st-key-strip .chosen")).to_have_text(small.tokenizer.split("The king of England").pieces[-1])
+
+    page.get_by_role("link", name="Show the memory in layer 2").click()
+    strongest = small.trace("The king of England", 2).strongest(-1, 5)
+    expect(page.locator(".st-key-panel .slot > b")).to_have_text([str(slot) for slot, _ in strongest])
+
+
+def test_no_token_is_drawn_as_two_boxes(visit):
+    tokens = visit(model="tiny", width=500, text=f"{TEXT}\n\n" * 2 + f"{TEXT} " * 6).locator(".st-key-strip .token")
+    expect(tokens.first).to_be_visible()
+    assert set(
+        tokens.evaluate_all("all => all.map(token => new Set([...token.getClientRects()].map(box => box.top)).size)")
+    ) == {1}

@@ -11,7 +11,7 @@ from pkm_explore.analysis.prediction import Contrast
 from pkm_explore.analysis.slot_index.index import Context
 from pkm_explore.analysis.slot_index.slots import Found
 from pkm_explore.errors import UserError
-from pkm_explore.views import charts, grids, lookup, slot_map, slots, tokens, usage
+from pkm_explore.views import charts, grids, lookup, model_view, slot_map, slots, tokens, usage
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -32,6 +32,7 @@ def test_a_users_text_stays_text_in_every_picture(small, awkward):
     pictures = [
         tokens.token_strip([awkward], [0.5], awkward),
         charts.prediction_chart([Contrast(awkward, 0.5, 0.1)]),
+        model_view.model_drawing(small.core, awkward, dict.fromkeys(small.layers, Contrast(awkward, 0.5, 0.1)), 1),
         slots.slot_list("Slots", [Found(1, label, 0.5)]),
         slots.context_list([Context(awkward, awkward, awkward, 0.5)]),
         grids.token_slot_heatmap(trace, [1], [label]),
@@ -80,6 +81,24 @@ def test_a_model_that_came_without_its_passages_says_how_to_get_contexts(small_f
     given = pkm.load(shutil.copytree(small_folder, tmp_path / "given"), "cpu")
     preview = slots.slot_preview(given.slot(int(given.slots().index.reads.argmax())))
     assert ".passages file" in preview and "never fired" not in preview
+
+
+def test_the_drawing_has_every_layer_and_says_what_each_memory_adds(small):
+    first_choice = {1: Contrast(" hens", 0.6, 0.02), 2: Contrast(" hens", 0.6, 0.9)}
+    picture = model_view.model_drawing(small.core, " eats", first_choice, 2)
+    assert [text.text for text in drawn(picture, "text")] == [
+        "predicts “hens”, 60%",
+        *("layer 2: attention, feed-forward and", "a memory of 256 slots", "silenced, “hens” rises to 90%"),
+        *("layer 1: attention, feed-forward and", "a memory of 256 slots", "silenced, “hens” falls to 2.0%"),
+        "layer 0: attention and feed-forward",
+        "“eats”",
+    ]
+
+
+def test_a_share_of_slots_is_never_rounded_to_all_or_none():
+    assert [usage.share_read(share) for share in (0, 1e-5, 0.5, 16_380 / 16_384, 1)] == [
+        *("0.0%", "0.1%", "50.0%", "99.9%", "100.0%")
+    ]
 
 
 def test_a_saved_strip_keeps_its_spaces():
