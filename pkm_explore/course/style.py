@@ -46,3 +46,8 @@ def shades(colour: str) -> list[tuple[float, str]]:
 def plain(text: str) -> str:
     """Plotly reads tags, and takes what lies between dollar signs for a formula."""
     return html.escape(text, quote=False).replace("$", "&#36;")
+
+
+def wrapped(text: str, width: int) -> str:
+    """Plain text in lines of at most `width` characters."""
+    return "<br>".join(map(plain, textwrap.wrap(text, width)))

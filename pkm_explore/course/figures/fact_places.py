@@ -16,6 +16,7 @@ from pkm_explore.views.canvas import BLUE, GREEN, GREY, ORANGE, Canvas
 from pkm_explore.views.picture import Picture
 
 ROLES = (BLUE, ORANGE, GREY)  # the fact itself, another about its subject, and the control
+BELOW = {"orientation": "h", "y": -0.25}  # a legend at the side would take half of a small screen
 
 Costs = tuple[float, float]
 """The share of its earlier facts that a model lost, and the rise in its loss on prose."""
@@ -88,7 +89,7 @@ def removal(probabilities: Tensor) -> go.Figure:
         for line in lines:
             plot.add_scatter(y=line, mode="lines", line={"color": colour, "width": 1}, opacity=0.35, showlegend=False)
         plot.add_scatter(y=lines.mean(0), name=name, line={"color": colour, "width": 4})
-    return plot.update_xaxes(dtick=1).update_yaxes(tickformat=".0%", range=[-0.03, 1.05])
+    return plot.update_xaxes(dtick=1).update_yaxes(tickformat=".0%", range=[-0.03, 1.05]).update_layout(legend=BELOW)
 
 
 def reads_against_background(traces: list[Trace], subject: str, rows: Tensor, background: Tensor) -> go.Figure:
@@ -103,7 +104,7 @@ def reads_against_background(traces: list[Trace], subject: str, rows: Tensor, ba
     for name, colour, chosen in (("read by the other words", GREY, ~own), (plain(f"read by “{subject}”"), BLUE, own)):
         dots = {"mode": "markers", "marker": {"color": colour, "size": 7, "opacity": 0.6}, "hoverinfo": "skip"}
         plot.add_scatter(x=(texts + shift[0])[chosen], y=(reads + shift[1])[chosen], name=name, **dots)
-    return plot.update_xaxes(zeroline=False).update_yaxes(rangemode="tozero")
+    return plot.update_xaxes(zeroline=False).update_yaxes(rangemode="tozero").update_layout(legend=BELOW)
 
 
 def _in_subject(tokens: list[str], subject: str) -> list[bool]:
@@ -130,9 +131,9 @@ def forgetting(own: dict[str, Costs]) -> go.Figure:
         for (name, guarded), costs in stored_forgetting().items()
     }
     groups = {"stored runs": (stored, GREY), "your much smaller runs": (own, BLUE)}
-    panels = ("earlier facts that were lost", "rise in the loss on prose, in nats")
+    panels = ("earlier facts<br>that were lost", "rise in the loss<br>on prose, in nats")
     height = 190 + 30 * sum(len(runs) for runs, _ in groups.values())
-    plot = figure("What learning new facts cost. Shorter is better", panels=panels, height=height, margin_t=80)
+    plot = figure("What learning new facts cost. Shorter is better", panels=panels, height=height, margin_t=100)
     for panel, form in enumerate(("%{x:.0%}", "%{x:.2f}"), 1):
         for name, (runs, colour) in groups.items():
             bars = {"orientation": "h", "marker_color": colour, "texttemplate": form, "textposition": "outside"}

@@ -8,7 +8,7 @@ import torch
 
 from pkm_explore.analysis.labels.label import token_list
 from pkm_explore.analysis.slot_index.slots import Slots
-from pkm_explore.course.style import figure, plain, shades
+from pkm_explore.course.style import figure, plain, shades, wrapped
 from pkm_explore.errors import UserError
 from pkm_explore.views.canvas import BLUE, GREY, ORANGE
 
@@ -75,8 +75,8 @@ def spill_figure(
     """`overlaps` is by prompt. `chances` gives, for each edit, the probability of `answer` after those prompts."""
     order = sorted(range(len(overlaps)), key=list(overlaps.values()).__getitem__, reverse=True)
     prompts, rows = list(overlaps), list(range(len(overlaps)))
-    panels = (measure, plain(f"probability of “{answer.strip()}”"))
-    drawn = figure("Where an edit lands", panels=panels, height=190 + 32 * len(rows))
+    panels = (wrapped(measure, 16), wrapped(f"probability of “{answer.strip()}”", 16))
+    drawn = figure("Where an edit lands", panels=panels, height=210 + 38 * len(rows))
     drawn.add_bar(
         x=[overlaps[prompts[place]] for place in order],
         y=rows,
@@ -89,10 +89,11 @@ def spill_figure(
     for (name, chance), colour in zip(chances.items(), (ORANGE, BLUE), strict=True):
         lengths = [chance[place] for place in order]
         drawn.add_bar(x=lengths, y=rows, orientation="h", name=plain(name), marker_color=colour, row=1, col=2)
-    names = [plain(prompts[place]) + " " for place in order]
+    names = [wrapped(prompts[place], 28) + " " for place in order]
     drawn.update_yaxes(tickvals=rows, ticktext=names, range=[len(rows), -1])
-    drawn.update_yaxes(showticklabels=False, row=1, col=2).update_xaxes(tickformat=".0%", row=1, col=2)
-    return drawn.update_layout(legend={"orientation": "h", "x": 1, "xanchor": "right", "y": -0.07}, margin_t=80)
+    drawn.update_yaxes(showticklabels=False, row=1, col=2).update_xaxes(tickformat=".0%", nticks=4, row=1, col=2)
+    below = {"orientation": "h", "x": 1, "xanchor": "right", "y": -0.7 / len(rows)}
+    return drawn.update_layout(legend=below, margin_t=100)
 
 
 def _bars(tokens: ScoredTokens, colours: list[str], written: str) -> go.Bar:
