@@ -111,6 +111,8 @@ class Harness:
         if stage == "timing" and not self.timings:
             return []
         self._refuse_to_mix(plan)
+        if stage != "tuning":
+            self._set_aside_other_rates(stage, plan)
         for patience in (0, -1):
             for settings in plan:
                 try:
@@ -123,20 +125,36 @@ class Harness:
 
     def set_aside(self, **chosen: Any) -> None:
         """Moves the stored runs into `work`, except those that have another value for one of these settings."""
+        self._move_to_work(lambda run: all(run["settings"].get(name, value) == value for name, value in chosen.items()))
 
-        def is_other(record: Record) -> bool:
-            return any(record["settings"].get(name, value) != value for name, value in chosen.items())
+    def lock(self, name: str, patience: float = -1) -> FileLock:
+        return FileLock(self.work / "locks" / name, timeout=patience)
 
+    def _set_aside_other_rates(self, stage: str, plan: Sequence[Settings]) -> None:
+        """Runs at a rate that tuning no longer picks would be averaged with their variant's new ones."""
+
+        def without(settings: Settings, *names: str) -> str:
+            return name_of({name: value for name, value in settings.items() if name not in names})
+
+        variants = {without(settings, "seed", "rate") for settings in plan}
+        tuned = {without(settings, "seed") for settings in plan}
+        self._move_to_work(
+            lambda run: (
+                run["stage"] == stage
+                and without(run["settings"], "seed", "rate") in variants
+                and without(run["settings"], "seed") not in tuned
+            )
+        )
+
+    def _move_to_work(self, goes: Callable[[Record], bool]) -> None:
         with self.lock(self.file.name):
-            if stored := records_in(self.file):
+            stored = records_in(self.file)
+            if any(map(goes, stored)):
                 copy = self.work / "replaced" / name_of(stored) / self.file.name
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(self.file, copy)
                 print(f"The earlier runs are kept in {copy}", file=sys.stderr)
-                self._write(filter(is_other, stored))
-
-    def lock(self, name: str, patience: float = -1) -> FileLock:
-        return FileLock(self.work / "locks" / name, timeout=patience)
+                self._write(run for run in stored if not goes(run))
 
     def _refuse_to_mix(self, plan: Sequence[Settings]) -> None:
         stored = records_in(self.file)

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import logging
 import shutil
 
 import pytest
@@ -143,3 +144,10 @@ def test_the_command_line_adds_the_option_that_the_library_leaves_out(command, t
         list(read_documents([tmp_path / "a.csv"]))
     assert "--" not in str(refusal.value).removeprefix(str(tmp_path))
     assert command("trace", tmp_path / "a.csv").error == f"Error: {refusal.value} (use --field)"
+
+
+@pytest.mark.parametrize("model", ["tiny", "mistyped"])
+def test_a_command_leaves_logging_as_it_found_it(command, model):
+    messages = logging.getLogger("pkm_explore")
+    command("trace", model, "--text", "a", "--device", "cpu")
+    assert (messages.handlers, messages.propagate, messages.level) == ([], True, logging.NOTSET)

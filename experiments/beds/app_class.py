@@ -17,6 +17,7 @@ from xml.etree import ElementTree
 import pkm_explore as pkm
 from experiments.beds.app_server import ServerProcess
 from experiments.beds.light_client import LightClient, Parts, light_client
+from pkm_explore.models.fingerprints import sampled_fingerprint
 from pkm_explore.views.charts import percent
 from pkm_explore.wording import counted
 
@@ -59,7 +60,8 @@ def plan_pupil(model: pkm.Model, number: int, clicks: int) -> Pupil:
     named = [place for place, token in enumerate(trace.tokens) if token.strip() in PLACES] or [len(trace.tokens) - 1]
     first = chance.choice(named)
     edited = model.boost([slot for slot, _ in trace.strongest(first, 3)], FACTOR)
-    store = {f"edits:{model.name}:{model.fingerprint}": b64encode(edited.edits_as_bytes()).decode()}
+    key = f"edits:{model.name}:{sampled_fingerprint(model.core)}"
+    store = {key: b64encode(edited.edits_as_bytes()).decode()}
     planned = [Click("tokens", {"text": text, "token": first}, edited)]
     for kind in chance.choices(list(SHARES), list(SHARES.values()), k=clicks):
         token = chance.randrange(len(trace.tokens))

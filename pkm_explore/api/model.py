@@ -29,9 +29,9 @@ from pkm_explore.editing.fact_tables import FactTable, as_fact_table
 from pkm_explore.editing.review import TeachingReview, review_teaching
 from pkm_explore.errors import UserError
 from pkm_explore.memory import LookupSteps, MemoryConfig, ProductKeyMemory
-from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes
+from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes, write_edits
 from pkm_explore.models.facts import Fact, spaced
-from pkm_explore.models.files import write_atomically
+from pkm_explore.models.fingerprints import fingerprint
 from pkm_explore.models.folder import CARD
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
@@ -87,7 +87,7 @@ class Model:
     @property
     def fingerprint(self) -> str:
         """Tells this model's stored weights from another's. Edits do not change it."""
-        return self.core.fingerprint()
+        return fingerprint(self.core)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -353,13 +353,12 @@ class Model:
         return edits_to_bytes(self.core)
 
     def save_edits(self, path: str | Path) -> None:
-        if not Path(path).parent.is_dir():
-            raise UserError(f"There is no folder {Path(path).parent}")
-        write_atomically(Path(path), self.edits_as_bytes())
+        """Write the edits to a new file, or in place of an earlier file of edits."""
+        write_edits(self.core, Path(path).expanduser())
 
     def load_edits(self, source: str | Path | bytes) -> "Model":
         """This model with the edits of a file, or of a file's bytes, in place of its own."""
-        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        content = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
         return replace(self, core=replace(self.core, edits=edits_from_bytes(self.core, content)))
 
     def _ids(self, text: Text) -> list[int]:

@@ -8,10 +8,12 @@ from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.analysis.slot_index.index_file import index_files, indexes_from
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import pack, unpack, write_atomically
+from pkm_explore.models.fingerprints import fingerprints, was_made_for
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.output_folder import claim
 from pkm_explore.models.pretrained_network import PretrainedNetwork
 from pkm_explore.models.transformer import Transformer
+from pkm_explore.text.new_files import check_new
 from pkm_explore.training.storing import write_copy
 
 
@@ -45,20 +47,17 @@ def save_index(model: LanguageModel, indexes: dict[int, SlotIndex], path: Path) 
     """One file, with the passages, and with the memories' mean outputs since indexing is what measures them."""
     if not indexes:
         raise UserError("This model has no index to save: build one with its method index")
-    if path.exists():
-        raise UserError(f"{path} already exists and will not be overwritten: choose another name")
-    if not path.parent.is_dir():
-        raise UserError(f"There is no folder {path.parent}")
+    check_new(path)
     tensors, facts = unpack(index_files(indexes, model, quote_text=True)[0])
     means = {f"{layer}.mean_output": mean for layer, mean in model.mean_outputs.items()}
-    write_atomically(path, pack(tensors | means, facts))
+    write_atomically(path, pack(tensors | means, facts | fingerprints(model)))
 
 
 def load_index(model: LanguageModel, path: Path) -> tuple[LanguageModel, dict[int, SlotIndex]]:
     content = path.read_bytes()
     try:
         tensors, facts = unpack(content)
-        if facts["model"] != model.fingerprint():
+        if not was_made_for(model, facts):
             raise UserError(f"The index in {path} was built for other weights: build it again")
         means = {layer: tensors[f"{layer}.mean_output"].to(model.device) for layer in model.memories}
         return replace(model, mean_outputs=model.mean_outputs or means), indexes_from(tensors, facts, model)

@@ -5,6 +5,8 @@ import gc
 import io
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import typer
 
@@ -39,13 +41,25 @@ def main() -> None:
         arguments = ["app", *arguments]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")  # tokens may hold any character, and their own line ends
-    messages = logging.getLogger("pkm_explore")
-    messages.handlers, messages.propagate = [logging.StreamHandler()], False
-    messages.setLevel(logging.INFO)
     try:
-        commands(arguments, prog_name="pkm-explore")
+        with _messages_shown():
+            commands(arguments, prog_name="pkm-explore")
     except UserError as error:
         flags = {setting: "--" + setting.replace("_", "-") for setting in error.settings}
         sys.exit(f"Error: {error.pointing_to(flags)}")
     except OSError as error:
         sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
+
+
+@contextmanager
+def _messages_shown() -> Iterator[None]:
+    """Only while the command runs: its standard error may be closed afterwards."""
+    messages = logging.getLogger("pkm_explore")
+    handlers, propagate, level = messages.handlers, messages.propagate, messages.level
+    messages.handlers, messages.propagate = [logging.StreamHandler()], False
+    messages.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        messages.handlers, messages.propagate = handlers, propagate
+        messages.setLevel(level)

@@ -1,15 +1,19 @@
 """Atomic writes, digests, and tensors on disk without pickle."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors.torch
 from torch import Tensor
+
+NO_DIGEST = "0" * 64  # stands in for a file's digest while that is computed
+LONGEST_HEADER = 100_000_000  # that safetensors allows
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -49,12 +53,30 @@ def digest_of_file(path: Path) -> str:
 
 
 def pack(tensors: dict[str, Tensor], facts: dict[str, Any] | None = None) -> bytes:
-    """A safetensors file, with `facts` as JSON in its header."""
+    """A safetensors file, with `facts` as JSON in its header. The file's own digest is written among them."""
     on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    return safetensors.torch.save(on_cpu, {"facts": json.dumps(facts or {})})
+    content = safetensors.torch.save(on_cpu, {"facts": json.dumps({"digest": NO_DIGEST, **(facts or {})})})
+    return content.replace(NO_DIGEST.encode(), digest_of(content).encode(), 1)
 
 
 def unpack(content: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    tensors = safetensors.torch.load(content)
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    return tensors, json.loads(header.get("__metadata__", {}).get("facts", "{}"))
+    """Raises ValueError for any damage. In an older file, which has no digest, changed numbers go unnoticed."""
+    facts = facts_in(io.BytesIO(content))
+    if (digest := facts.pop("digest", None)) is not None:
+        before_signing = content.replace(str(digest).encode(), NO_DIGEST.encode(), 1)
+        if digest != digest_of(before_signing):
+            raise ValueError("it has been changed or cut short since it was saved")
+    try:
+        return safetensors.torch.load(content), facts
+    except safetensors.SafetensorError as error:
+        raise ValueError(str(error)) from None
+
+
+def facts_in(file: BinaryIO) -> dict[str, Any]:
+    """From the header alone, unchecked."""
+    try:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length if length <= LONGEST_HEADER else 0))
+        return dict(json.loads(header.get("__metadata__", {}).get("facts", "{}")))
+    except (ValueError, TypeError, AttributeError):
+        raise ValueError("its header is cut short, or is not that of a safetensors file") from None

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pkm_explore.errors import UserError
-from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes
+from pkm_explore.models.edit_file import EDITS, edits_from_bytes, edits_to_bytes
 from pkm_explore.models.extended import Extended, ExtendedConfig
 from pkm_explore.models.facts import Knowledge
 from pkm_explore.models.files import pack, unpack, write_together
@@ -23,7 +23,7 @@ from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import Tokenizer
 from pkm_explore.models.transformer import Transformer, TransformerConfig
 
-WEIGHTS, TOKENIZER, EDITS, CARD = "model.safetensors", "tokenizer.json", "applied-edits.safetensors", "README.md"
+WEIGHTS, TOKENIZER, CARD = "model.safetensors", "tokenizer.json", "README.md"
 FACTS = "facts.json.gz"
 SHIPPED = {name: Path(__file__).parent / "shipped" / name for name in ("tiny", "distilgpt2", "atlas")}
 
@@ -99,7 +99,7 @@ def load_model(folder: Path, device: torch.device) -> LanguageModel:
             model = replace(model, stored_knowledge=Knowledge.from_json(json.loads(gzip.decompress(content))))
     if EDITS in files:
         with reading_checked(folder, EDITS) as content:
-            model = replace(model, edits=edits_from_bytes(model, content))
+            model = replace(model, edits=edits_from_bytes(model, content, in_its_folder=True))
     return model
 
 

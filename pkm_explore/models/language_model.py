@@ -1,6 +1,5 @@
 """What the analysis needs of a causal model, whether it is ours, a graft or a user's."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -129,17 +128,6 @@ class LanguageModel:
         """Rows of a memory's table, with the edits: (slot,) -> (slot, value_dim)."""
         slots = slots.to(self.device)
         return self.memories[layer].values.rows_at(slots).detach() + self.edits.changes_of(self.memories, layer, slots)
-
-    @torch.no_grad()
-    def fingerprint(self) -> str:
-        """Tells these memories from others, so that an index or edits made for another model can be refused."""
-        digest = hashlib.sha256()
-        for memory in self.memories.values():
-            values = memory.values.rows if isinstance(memory.values, WrittenTable) else memory.values.weight
-            for weight in (memory.keys, memory.query.weight, values):
-                sample = weight.flatten()[:: max(1, weight.numel() // 10_007)]
-                digest.update(sample.float().cpu().numpy().tobytes())
-        return digest.hexdigest()[:16]
 
 
 def pick_device(name: str) -> torch.device:

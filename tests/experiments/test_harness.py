@@ -70,6 +70,22 @@ def test_tuning_gives_every_variant_the_same_tries_and_never_picks_one_that_dive
     assert TUNING_SEED not in harness.seeds
 
 
+def test_when_tuning_picks_another_rate_the_old_final_runs_are_set_aside(harness):
+    def measure(harness, best, rate, seed):
+        return {"error": abs(rate - best)}
+
+    def final_runs(variants, rates):
+        harness.repeat(measure, harness.tune(measure, variants, rates, by="error"))
+        return sorted((run["best"], run["rate"]) for run in results.runs("trial", folder=harness.file.parent))
+
+    assert final_runs([{"best": 4}, {"best": 5}], (1, 2)) == [(4, 2)] * 3 + [(5, 2)] * 3
+    before = harness.file.read_bytes()
+    assert final_runs([{"best": 4}], (1, 2, 4)) == [(4, 4)] * 3 + [(5, 2)] * 3
+    (copy,) = harness.work.glob("replaced/*/*")
+    assert copy.read_bytes().startswith(before)
+    assert len(results.runs("trial", "tuning", harness.file.parent)) == 5
+
+
 def test_other_text_is_another_run_but_another_encoding_is_not(tmp_path):
     def digest(text, encoding):
         path = tmp_path / "text.txt"

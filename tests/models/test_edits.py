@@ -1,7 +1,9 @@
 import copy
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 
@@ -118,6 +120,62 @@ def test_a_foreign_or_damaged_file_of_edits_is_refused(small, tiny, tmp_path):
     for damaged in (b"", b"words", content[:-3], pack(tensors), *(pack(tensors | fault, facts) for fault in faults)):
         with pytest.raises(UserError, match="damaged"):
             small.load_edits(damaged)
+
+
+def test_no_changed_byte_in_a_file_of_edits_gives_other_edits(small):
+    edited = small.boost([3], 2)
+    content, refused = edited.edits_as_bytes(), 0
+    for place in range(len(content)):
+        try:
+            loaded = small.load_edits(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+        except UserError:
+            refused += 1
+        else:  # the change hit the word "digest", and nothing else
+            assert loaded.edits_as_bytes() == content
+    assert refused >= len(content) - len("digest")
+
+
+def as_saved_without_digests(content):
+    tensors, facts = unpack(content)
+    del facts["weights"]
+    return safetensors.torch.save(tensors, {"facts": json.dumps(facts)})
+
+
+def test_edits_without_a_digest_or_a_whole_fingerprint_still_open(small, tiny):
+    older = as_saved_without_digests(small.silence([3]).edits_as_bytes())
+    assert not small.load_edits(older).values([3]).any()
+    with pytest.raises(UserError, match="another model"):
+        tiny.load_edits(older)
+
+
+def test_a_change_to_any_one_weight_is_noticed(tokenizer, device):
+    module = TwoMemories().to(device)
+    module.large = nn.Parameter(torch.randn(50_000, device=device))  # more than a sample would cover
+    model = pkm.wrap(module, tokenizer)
+    edits = model.silence([3]).edits_as_bytes()
+    assert pkm.wrap(module, tokenizer).load_edits(edits).fingerprint == model.fingerprint
+    for name in module.state_dict():
+        changed = copy.deepcopy(module)
+        changed.state_dict()[name].view(-1)[-1] += 1
+        with pytest.raises(UserError, match="another model"):
+            pkm.wrap(changed, tokenizer).load_edits(edits)
+    before = model.fingerprint
+    model.network.out.bias[0] += 1
+    assert model.fingerprint != before
+
+
+def test_saving_edits_replaces_only_edits(small, tmp_path):
+    edited = small.silence([3])
+    edited.save(tmp_path / "model")
+    (tmp_path / "notes.txt").write_text("mine")
+    files = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+    for path in [*files, tmp_path / "model"]:
+        with pytest.raises(UserError, match="will not be overwritten"):
+            edited.silence([4]).save_edits(path)
+    assert files == {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+    for model in (edited, edited.silence([4])):
+        model.save_edits(tmp_path / "edits")
+        assert small.load_edits(tmp_path / "edits").edits == model.edits
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,22 @@ def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_same_weights(
         train(small_recipe, replace(run, resume=False))
 
 
+def test_a_damaged_checkpoint_is_refused(small_recipe, documents, tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    recipe, run = replace(small_recipe, tokens=500), Run(documents, tmp_path, resume=True, index=False, device="cpu")
+    monkeypatch.setattr("pkm_explore.training.runs.snapshots_to_bytes", stop)
+    with pytest.raises(KeyboardInterrupt):
+        train(recipe, run)
+    checkpoint = tmp_path / "unfinished" / "checkpoint.safetensors"
+    whole = checkpoint.read_bytes()
+    for damaged in (whole[:-4] + bytes([whole[-4] ^ 1]) + whole[-3:], whole[:-4], whole[:50], b""):
+        checkpoint.write_bytes(damaged)
+        with pytest.raises(UserError, match=r"checkpoint.safetensors cannot be read"):
+            train(recipe, run)
+
+
 def test_a_run_resumes_at_its_own_rates_after_the_preset_has_changed(
     small_recipe, text_file, command, monkeypatch, tmp_path
 ):

@@ -20,6 +20,7 @@ from torch import Tensor
 from pkm_explore.analysis.slot_index.index import INDEX, NO_PASSAGES, MapLayout, SlotIndex, SlotName, no_reads
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import digest_of, digest_of_file, pack, unpack
+from pkm_explore.models.fingerprints import sampled_fingerprint
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.manifest import CONFIG, Manifest, reading_checked
 from pkm_explore.models.packing import compressed, decompressed
@@ -39,7 +40,7 @@ def index_files(indexes: dict[int, SlotIndex], model: LanguageModel, quote_text:
 
     first = next(iter(indexes.values()))  # they are built together and share their text
     regions = {layer: index.regions for layer, index in indexes.items()}
-    facts = {"model": model.fingerprint(), "source": first.source, "tokens": first.tokens, "regions": regions}
+    facts = {"model": sampled_fingerprint(model), "source": first.source, "tokens": first.tokens, "regions": regions}
     if not first.has_passages:
         return pack(tensors(_STATISTICS), facts), None
     names = {f"{layer}.names": _zipped(json.dumps(index.names)) for layer, index in indexes.items()}
@@ -56,7 +57,7 @@ def load_indexes(model: LanguageModel, folder: Path) -> dict[int, SlotIndex]:
     manifest = Manifest.read(folder)
     with reading_checked(folder, INDEX) as content:
         tensors, facts = unpack(content)
-        if facts["model"] != model.fingerprint():
+        if facts["model"] != sampled_fingerprint(model):
             raise UserError("it was built for other weights: rebuild it with pkm-explore index")
         shareable = "text" in tensors and manifest.version > 1  # format 1 put the passages inside unasked
         if passages := find_passages(folder, manifest.passages):
@@ -87,7 +88,7 @@ def stored_layouts(model: LanguageModel, folder: Path) -> dict[int, MapLayout]:
     """The maps in a folder's index, by layer. Empty if it has none that is whole and was made for these weights."""
     with suppress(UserError, OSError), reading_checked(folder, INDEX) as content:
         tensors, facts = unpack(content)
-        if facts["model"] == model.fingerprint():
+        if facts["model"] == sampled_fingerprint(model):
             tensors = decompressed(tensors)
             return {n: MapLayout(tensors[f"{n}.positions"], tensors[f"{n}.region_of"]) for n in model.memories}
     return {}
