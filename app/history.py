@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pkm_explore.api import Model
 from pkm_explore.errors import UserError
+from pkm_explore.models.fingerprints import sampled_fingerprint
 
 from .fields import Fields
 
@@ -33,7 +34,7 @@ class History:
 
     def __init__(self, original: Model) -> None:
         self.original = original
-        self.key = f"edits:{original.name}:{original.fingerprint}"
+        self.key = f"edits:{original.name}:{sampled_fingerprint(original.core)}"
         self.versions = deque([Version(original)], maxlen=UNDO_STEPS + 1)
 
     @property
