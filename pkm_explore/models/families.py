@@ -9,12 +9,13 @@ class Layout(NamedTuple):
     family: str
     blocks: str
     final_norm: str
+    attention: str = "self_attn"
 
 
 LAYOUTS = {
-    "gpt2": Layout("GPT-2", "h", "ln_f"),
+    "gpt2": Layout("GPT-2", "h", "ln_f", "attn"),
     "llama": Layout("Llama (such as SmolLM2)", "layers", "norm"),
-    "gpt_neox": Layout("GPT-NeoX (such as Pythia)", "layers", "final_layer_norm"),
+    "gpt_neox": Layout("GPT-NeoX (such as Pythia)", "layers", "final_layer_norm", "attention"),
     **dict.fromkeys(["qwen2", "qwen3"], Layout("Qwen 2 to 3", "layers", "norm")),
     "mistral": Layout("Mistral", "layers", "norm"),
     **dict.fromkeys(["gemma", "gemma2", "gemma3_text"], Layout("Gemma 1 to 3 (text only)", "layers", "norm")),

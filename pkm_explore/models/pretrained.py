@@ -15,9 +15,10 @@ from tqdm import tqdm
 
 from pkm_explore.errors import UserError
 from pkm_explore.models import base_places
-from pkm_explore.models.adding import RECORD, restore_memories
+from pkm_explore.models.adding import RECORD, from_pretrained
 from pkm_explore.models.families import layout_of
 from pkm_explore.models.files import digest_of, digest_of_file
+from pkm_explore.models.hugging_face_files import latest_weights, quietly
 from pkm_explore.models.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -139,15 +140,10 @@ class Base:
 
         from pkm_explore.models.fast_parts import use_fast_parts
 
-        transformers.logging.disable_progress_bar()
-        transformers.logging.set_verbosity_error()
         try:
-            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
-            )
-            model, report = loaded
-            restore_memories(model, folder)
-            tokenizer = Tokenizer(transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer.to_str())
+            with quietly():
+                model, report = from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+                tokenizer = Tokenizer(transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer.to_str())
         except Exception as error:
             raise UserError(f"The base model {self.name} cannot be opened: {str(error).splitlines()[0]}") from None
         if report["missing_keys"]:
@@ -222,10 +218,8 @@ def _reporting_bar(progress: Callable[[int, int], Any], before: int, total: int)
 
 
 def _is_whole(folder: Path) -> bool:
-    shards = folder / "model.safetensors.index.json"
-    weights = set(json.loads(shards.read_bytes())["weight_map"].values()) if shards.exists() else {"model.safetensors"}
     has_tokenizer = (folder / "tokenizer.json").exists() or (folder / "merges.txt").exists()
-    return has_tokenizer and all((folder / name).exists() for name in weights)
+    return has_tokenizer and all((folder / name).exists() for name in latest_weights(folder)[1])
 
 
 def _cause(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """Tiny random models of each family: given memories, trained, saved, opened, grafted into and taught."""
 
+import copy
 import hashlib
 import json
 import re
@@ -8,6 +9,7 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import peft
 import pytest
 import torch
 import transformers
@@ -148,6 +150,124 @@ def test_a_16_bit_model_in_several_files_loads_back_whole(tokenizer, tmp_path):
     assert loss_of(again, tokenizer).expected == loss_of(model, tokenizer)
 
 
+IDS = torch.arange(1, 17)[None]
+
+
+@torch.no_grad()
+def assert_alike(model, other):
+    torch.testing.assert_close(model.eval()(IDS).logits, other.eval()(IDS).logits)
+
+
+def test_transformers_alone_refuses_a_model_that_it_would_load_without_its_memories(tmp_path):
+    model = extended()
+    original, model = model, copy.deepcopy(model)
+    memories_in(model)[0].values.reset_parameters()
+    for name in ("first", "second"):  # the second time, one that we have loaded is saved
+        model.save_pretrained(tmp_path / name)
+        for loader in (transformers.AutoModelForCausalLM, transformers.LlamaForCausalLM):
+            with pytest.raises(ValueError, match="has product-key memories"):
+                loader.from_pretrained(tmp_path / name)
+        assert_alike(model, model := from_pretrained(tmp_path / name, dtype="auto", attn_implementation="eager"))
+    assert type(model.config) is type(original.config) and model.config._attn_implementation == "eager"
+
+    settings = json.loads((tmp_path / "first/config.json").read_bytes())
+    del settings["transformers_weights"]  # as in a folder that was saved before there was a refusal
+    (tmp_path / "first/config.json").write_text(json.dumps(settings))
+    assert_alike(model, from_pretrained(tmp_path / "first"))
+
+
+def test_a_subfolder_gives_its_own_memories(tmp_path):
+    early, late = extended(), extended()
+    early.save_pretrained(tmp_path / "checkpoint-5")
+    late.save_pretrained(tmp_path)
+    assert_alike(from_pretrained(tmp_path, subfolder="checkpoint-5"), early)
+    with pytest.raises(UserError, match="variant cannot"):
+        from_pretrained(tmp_path, variant="other")
+
+
+def test_the_last_save_into_a_folder_is_loaded_however_each_was_split(tokenizer, tmp_path):
+    for size in ("20KB", "1GB", "30KB", "20KB"):
+        model = extended()
+        assert_alike(from_pretrained(saved(model, tokenizer, tmp_path, max_shard_size=size)), model)
+        assert pkm.load(tmp_path, "cpu").loss(TEXT) == loss_of(model, tokenizer)
+
+
+@pytest.mark.parametrize("targets", [["q_proj"], "all-linear"])
+def test_a_lora_that_was_trained_beside_a_frozen_memory_is_the_same_after_loading(targets, tmp_path):
+    extended().save_pretrained(tmp_path / "base")
+    model = peft.get_peft_model(from_pretrained(tmp_path / "base"), peft.LoraConfig(target_modules=targets)).train()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(3):
+        model(IDS, labels=IDS).loss.backward()
+        optimizer.step()
+    assert all(part.training for part in model.modules())
+    model.save_pretrained(tmp_path / "adapter")
+    assert_alike(model, peft.PeftModel.from_pretrained(from_pretrained(tmp_path / "base"), tmp_path / "adapter"))
+
+
+@pytest.mark.parametrize("family", LAYOUTS)
+def test_padding_leaves_no_mark_on_the_query_statistics(family):
+    plain = extended(family)
+    padded, untrained = copy.deepcopy(plain), memories_in(plain)[0].query_norm.running_mean.clone()
+    padded.activation_checkpointing_enable()
+    for model in (plain, padded):
+        model.train()
+        for part in model.modules():
+            if isinstance(part, torch.nn.Dropout):
+                part.p = 0
+    losses = {plain: 0, padded: 0}
+    for length in (5, 9):  # two batches before one backward pass, whose repeats must each get their own mask
+        real = torch.arange(16)[None] < length
+        losses[plain] += plain(IDS[:, :length], labels=IDS[:, :length]).loss
+        losses[padded] += padded(IDS, attention_mask=real.long(), labels=IDS.where(real, -100)).loss
+    for loss in losses.values():
+        loss.backward()
+    for one, other in zip(memories_in(plain).values(), memories_in(padded).values(), strict=True):
+        torch.testing.assert_close(one.state_dict(), other.state_dict(), atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(one.keys.grad, other.keys.grad, atol=1e-4, rtol=1e-3)
+    assert not torch.equal(memories_in(plain)[0].query_norm.running_mean, untrained)
+
+
+def test_a_model_whose_memory_would_be_lost_or_unusable_is_refused(tmp_path):
+    adapted = peft.get_peft_model(random_model("llama"), peft.LoraConfig(target_modules=["q_proj"]))
+    for model in (adapted, adapted.get_base_model()):
+        with pytest.raises(UserError, match="PEFT adapter"):
+            pkm.add_memory(model, [1], **MEMORY)
+    assert list(memories_in(pkm.add_memory(adapted.merge_and_unload(), [1], **MEMORY))) == [1]
+
+    model, parts = extended(), ["embed_tokens", "rotary_emb", "norm", "layers.0", "layers.1", "layers.2"]
+    model.save_pretrained(tmp_path / "model")
+    places, spill = {f"model.{part}": "cpu" for part in parts} | {"lm_head": "cpu"}, tmp_path / "spill"
+    with pytest.raises(UserError, match="Layer 2 is offloaded"):
+        from_pretrained(tmp_path / "model", device_map=places | {"model.layers.2": "disk"}, offload_folder=spill)
+    places["model.layers.1"] = "disk"  # which has no memory
+    assert_alike(from_pretrained(tmp_path / "model", device_map=places, offload_folder=spill), model)
+
+
+def test_a_model_with_a_block_removed_is_saved_only_so_that_it_opens(tmp_path):
+    model = extended()
+    del model.model.layers[1]
+    for attempt in (lambda: model.save_pretrained(tmp_path), lambda: pkm.add_memory(model, [0], **MEMORY)):
+        with pytest.raises(UserError, match="num_hidden_layers to 2"):
+            attempt()
+    assert not list(tmp_path.iterdir())
+    model.config.num_hidden_layers, model.config.use_cache = 2, False
+    model.save_pretrained(tmp_path)
+    assert_alike(model, again := from_pretrained(tmp_path))
+    assert list(memories_in(again)) == [0, 1]
+
+
+def test_opening_a_model_is_quiet_and_leaves_transformers_as_it_was(tokenizer, tmp_path, capfd):
+    def settings():
+        hook = transformers.logging.set_tqdm_hook(None)
+        return transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled(), hook
+
+    folder, before = saved(extended(), tokenizer, tmp_path), settings()
+    capfd.readouterr()
+    pkm.load(folder, "cpu")
+    assert capfd.readouterr().err == "" and settings() == before and before[1]
+
+
 def test_an_index_and_edits_are_saved_without_touching_the_folder(tokenizer, text_file, command, tmp_path):
     folder = saved(extended(), tokenizer, tmp_path / "model")
     before = {file: file.read_bytes() for file in folder.iterdir()}
@@ -175,6 +295,9 @@ def test_a_wrapped_models_index_is_used_again(tokenizer, documents, tmp_path):
         again.save_index(path)
     with pytest.raises(UserError, match="other weights"):
         pkm.wrap(extended(), tokenizer).load_index(path)
+    module.model.norm.weight.data[0] += 1  # outside the memories
+    with pytest.raises(UserError, match="other weights"):
+        pkm.wrap(module, tokenizer).load_index(path)
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(UserError, match="damaged"):
         again.load_index(path)
@@ -280,7 +403,7 @@ def test_mistakes_are_named_and_change_nothing(tokenizer, documents, tmp_path, m
         pkm.load(tmp_path / "model")
     with pytest.raises(UserError, match="has memories already"):
         graft(str(tmp_path / "model"), 0, GRAFT_PRESETS["quick"], Run(documents, tmp_path / "graft"))
-    stripped = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    stripped = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model", transformers_weights=None)
     with pytest.raises(UserError, match="saved without it"):
         pkm.load(saved(stripped, tokenizer, tmp_path / "stripped"))
     monkeypatch.chdir(tmp_path)
