@@ -4,6 +4,7 @@
 which one may be empty. A form is a question if it ends in ? or . or :, and otherwise it opens a sentence.
 """
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from collections.abc import Callable, Sequence
 from pkm_explore.errors import UserError
 
 SUBJECT, NAME = "{subject}", "{name}"
+MOST_WAYS = 5000  # to settle one form. A sheet lists them all, to recognise its prompts
 Choose = Callable[[Sequence[str]], str]
 
 GENERIC_FORMS = (
@@ -75,7 +77,19 @@ def without_accents(text: str) -> str:
 
 def words_of(text: str) -> tuple[str, ...]:
     """What is left of a text however carelessly it was typed: no capitals, accents or punctuation."""
-    return tuple(_WORDS.findall(text.lower() if text.isascii() else without_accents(text).casefold()))
+    plain = text.lower() if text.isascii() else without_accents(text).casefold()
+    return tuple(_WORDS.findall(plain.replace("'", "").replace("’", "")))
+
+
+def _ways(form: str) -> int:
+    """How many ways there are to settle the form, counted without listing them."""
+
+    def product(text: str) -> int:
+        return math.prod(int(count) for count in re.findall("\0(\\d+)\0", text))
+
+    while "[" in form:
+        form = _INNERMOST_BRACKETS.sub(lambda found: f"\0{sum(map(product, found[1].split('|')))}\0", form)
+    return product(form)
 
 
 def check_form(form: str) -> None:
@@ -84,7 +98,7 @@ def check_form(form: str) -> None:
         bare, changes = _INNERMOST_BRACKETS.subn("", bare)
     if "[" in bare or "]" in bare:
         raise UserError(f"The form {form!r} has a square bracket without its partner")
-    if form.count("|") > 60:
+    if _ways(form) > MOST_WAYS:
         raise UserError(f"The form {form!r:.80} has too many alternatives: split it into several")
     if any(wording.count(SUBJECT) != 1 for wording in alternatives(form)):
         raise UserError(f"The form {form!r} must contain {SUBJECT} exactly once")

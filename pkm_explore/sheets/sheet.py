@@ -93,10 +93,9 @@ class Sheet:
 
     def find(self, prompt: str) -> Cell | None:
         """The cell that a prompt asks for in one of the sheet's forms, however carelessly it was typed."""
-        words = words_of(prompt)
-        for start, end, row in self._names_in(words):
-            for after in (words[end:], words[end:-1]) if words[-1] == "the" else (words[end:],):
-                for column in self._columns_by_frame.get((words[:start], after), ()):
+        for before, row, rest in self._names_in(words_of(prompt)):
+            for after in (rest, rest[:-1]) if rest[-1:] == ("the",) else (rest,):
+                for column in self._columns_by_frame.get((before, after), ()):
                     if column.names[0] in row.values:
                         return Cell(row, column)
         return None
@@ -106,13 +105,18 @@ class Sheet:
 
     def rows_named_in(self, text: str) -> list[Row]:
         """The rows whose subjects a text mentions, with the longest name first."""
-        return list({id(row): row for _, _, row in self._names_in(words_of(text))}.values())
+        return list({id(row): row for _, row, _ in self._names_in(words_of(text))}.values())
 
-    def _names_in(self, words: Words) -> Iterator[tuple[int, int, Row]]:
+    def _names_in(self, words: Words) -> Iterator[tuple[Words, Row, Words]]:
+        """Each row that is named, between the words before its name and those after it."""
         for length in range(min(len(words), self._longest_name), 0, -1):
             for start in range(len(words) - length + 1):
-                for row in self._rows_by_name.get(words[start : start + length], ()):
-                    yield start, start + length, row
+                name = words[start : start + length]
+                for row in self._rows_by_name.get(name, ()):
+                    yield words[:start], row, words[start + length :]
+                if name[-1].endswith("s"):  # "Kenya's" has lost its apostrophe
+                    for row in self._rows_by_name.get((*name[:-1], name[-1][:-1]), ()):
+                        yield words[:start], row, ("s", *words[start + length :])
 
     @cached_property
     def _rows_by_name(self) -> dict[Words, list[Row]]:

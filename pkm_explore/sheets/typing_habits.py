@@ -1,9 +1,9 @@
 """The same prompt as real people would type it: with some words of their own, and not always with care."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from random import Random
 
-from pkm_explore.sheets.forms import is_question, settled, without_accents
+from pkm_explore.sheets.forms import is_question, settled, without_accents, words_of
 
 BEFORE_QUESTIONS = (
     "[Hey|Hi|Hello|So|Okay|Well|Now|Sorry|Excuse me|By the way|Out of curiosity|Just wondering|Please|Tell me], ",
@@ -17,13 +17,25 @@ BEFORE_STATEMENTS = (
 )
 
 
-def with_own_words(prompt: str, subject: str, words: Sequence[str], chance: Random) -> str:
-    """Sometimes with a greeting, or with stray `words`, so that a word which no form has does not confuse a model."""
-    if subject and subject in prompt and chance.random() < 0.25:
-        parts = prompt.replace(subject, "\0", 1).split(" ")
-        for _ in range(chance.choice((1, 1, 2, 3))):
-            parts.insert(chance.randrange(len(parts)), chance.choice(words))
-        prompt = " ".join(parts).replace("\0", subject)
+def with_stray_words(prompt: str, subject: str, names: Set[str], words: Sequence[str], chance: Random) -> str:
+    """With a few of `words` put in, so that a word which no form has does not confuse a model.
+
+    If the prompt says what it asks for, by one of `names`, they may also take the place of its other words.
+    """
+    mark = prompt[-1] if is_question(prompt) and not prompt.endswith(subject) else ""
+    parts = prompt.removesuffix(mark).replace(subject, "\0", 1).split(" ")
+    is_named = [not names.isdisjoint(words_of(part)) for part in parts]
+    for _ in range(chance.choice((1, 1, 2, 3))):
+        place = chance.randrange(len(parts))
+        if any(is_named) and not is_named[place] and "\0" not in parts[place] and chance.random() < 0.6:
+            parts[place] = chance.choice(words)
+        else:
+            parts[place] = " ".join(chance.sample([parts[place], chance.choice(words)], 2))
+    return " ".join(parts).replace("\0", subject) + mark
+
+
+def with_greeting(prompt: str, subject: str, chance: Random) -> str:
+    """Sometimes with a few words before it or after it."""
     kind = chance.random()
     if kind < 0.1:
         before = settled(chance.choice(BEFORE_QUESTIONS if is_question(prompt) else BEFORE_STATEMENTS), chance.choice)

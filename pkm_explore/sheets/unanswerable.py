@@ -40,11 +40,12 @@ OTHER_QUESTIONS = (
 )
 _SYLLABLE = (
     "[b|bl|br|ch|d|dr|f|fl|fr|g|gl|gr|h|j|k|kr|l|m|n|p|pl|qu|r|s|sh|sn|st|t|th|tr|v|w|x|y|z|z]"
-    "[a|a|e|e|i|o|o|u|oo|y][|||||b|l|m|n|p|r|r|rb|rg|s|x|zz]"
+    "[a|a|e|e|i|o|o|u|oo|y|i|a][||||||b|l|l|m|n|n|nd|p|r|r|rb|rg|rn|s|th|x|zz]"
 )
 _ENDING = (
     "[|||||||a|ia|ia|ia|ania|ovia|onia|oria|land|land|istan|stan|ora|ica|ville|ton|burg|ford|opolis|shire|wick|"
-    "dale|heim|grad|pur|os|or|ium|ite| City| Island| Falls| Springs]"
+    "dale|heim|grad|pur|os|or|ium|ite|bury|mouth|haven|field|wood|ham|port|dorf|ovo|ella|ara|eth|is|on|town|"
+    " City| Island| Falls| Springs| Hollow]"
 )
 
 
@@ -91,6 +92,8 @@ class Unanswerable:
             name = first[: len(first) // 2] + second[len(second) // 2 :]
         elif kind < 0.45:
             name = chance.choice(self.words) + settled(_ENDING, chance.choice)
+        elif kind < 0.55:
+            name = "".join(min(chance.choices(self.words, k=4), key=len) for _ in range(2))
         else:
             name = settled(_SYLLABLE * chance.choice((1, 2, 2, 2, 3)) + _ENDING, chance.choice)
         name = settled("[|||||||||||||||||New |North |East |Upper |Port |San |Lake ]", chance.choice) + name.title()
