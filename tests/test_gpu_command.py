@@ -10,9 +10,8 @@ import torch
 import pkm_explore as pkm
 from pkm_explore.analysis.slot_index.index_file import index_files
 from pkm_explore.models.files import pack
-from pkm_explore.models.packing import with_int8_values
+from pkm_explore.models.packing import with_half_matrices, with_int8_values
 from pkm_explore.models.transformer import Transformer
-from pkm_explore.training.runs import with_bfloat16_matrices
 from scripts.gpu import stages
 from scripts.gpu.__main__ import SKIPPED, carry_out, main
 
@@ -52,7 +51,7 @@ def test_the_full_size_model_fits_its_files(tiny):
     config = stages.SIZES["full"].recipe.model
     weights = Transformer(config).state_dict()
     assert len(weights["blocks.2.memory.values.weight"]) >= 256**2
-    assert len(pack(with_int8_values(with_bfloat16_matrices(weights)))) < stages.LARGEST_FILE
+    assert len(pack(with_int8_values(with_half_matrices(weights)))) < stages.LARGEST_FILE
 
     index = tiny.indexes[2]  # of 128² slots and a longer text
     names = [field.name for field in fields(index)]  # vars would also list what has been cached

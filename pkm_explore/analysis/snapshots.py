@@ -1,12 +1,15 @@
 """Glimpses of a memory during training, for a time-lapse."""
 
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from pkm_explore.analysis.facts.learning_record import LearningRecord, recalled
 from pkm_explore.analysis.prediction import batch_losses
 from pkm_explore.analysis.reading.trace import trace_tokens
 from pkm_explore.analysis.rows import Rows
@@ -26,6 +29,7 @@ SENTENCES = (
     "She was born in 1867 and died in 1934.",
     'He said, "I do not know."',
 )
+WATCHED_SUBJECTS = 3  # of a model with facts, the first of whose questions join those sentences
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,18 +72,46 @@ def take_snapshot(model: LanguageModel, ids: list[int], tokens_trained: int) -> 
             slots, weights = (part[batch.served.flatten()].flatten() for part in (call.slots, call.weights))
             totals[model.layer_of(call.layer)] += weight_by_slot(slots, weights, call.layer.config.slots)
     snapshot = {"tokens_trained": torch.tensor(tokens_trained), "loss": torch.cat(losses).mean().cpu()}
+    if model.knowledge.facts:
+        snapshot["known"] = torch.from_numpy(np.packbits(recalled(model, model.knowledge.facts).numpy()))
     for layer, total in totals.items():
-        traces = [trace_tokens(model, model.tokenizer.split(sentence), layer) for sentence in SENTENCES]
+        traces = [trace_tokens(model, model.tokenizer.split(sentence), layer) for sentence in _sentences(model)]
         snapshot[f"{layer}.slot_weights"] = total.bfloat16()
         snapshot[f"{layer}.slots"] = torch.cat([trace.slots for trace in traces]).int()
         snapshot[f"{layer}.weights"] = torch.cat([trace.weights for trace in traces]).half()
     return snapshot
 
 
-def snapshots_to_bytes(snapshots: list[dict[str, Tensor]], model: LanguageModel, tokens: int) -> bytes:
-    stacked = {name: torch.stack([snapshot[name] for snapshot in snapshots]) for name in snapshots[0]}
-    facts: dict[str, Any] = {"tokens": tokens, "sentences": [model.tokenizer.split(text).pieces for text in SENTENCES]}
-    return pack(stacked, facts)
+def _sentences(model: LanguageModel) -> list[str]:
+    firsts = [facts[0] for facts in islice(model.knowledge.by_subject.values(), WATCHED_SUBJECTS)]
+    return [*SENTENCES, *(fact.prompt + fact.answer for fact in firsts)]
+
+
+def stacked(snapshots: list[dict[str, Tensor]], prefix: str = "") -> dict[str, Tensor]:
+    return {prefix + name: torch.stack([snapshot[name] for snapshot in snapshots]) for name in snapshots[0]}
+
+
+def snapshots_to_bytes(tensors: dict[str, Tensor], model: LanguageModel, tokens: int) -> bytes:
+    """`tensors` are the stacked snapshots, perhaps with those of a twin and the facts' `sightings`."""
+    return pack(
+        tensors, {"tokens": tokens, "sentences": [model.tokenizer.split(text).pieces for text in _sentences(model)]}
+    )
+
+
+def load_learning_record(folder: Path, model: LanguageModel) -> LearningRecord | None:
+    if not (folder / SNAPSHOTS).exists():
+        return None
+    prompts = [fact.prompt for fact in model.stored_knowledge.facts]
+
+    def bits(name: str) -> Tensor:
+        return torch.from_numpy(np.unpackbits(tensors[name].numpy(), axis=1, count=len(prompts))).bool()
+
+    with reading_checked(folder, SNAPSHOTS) as content:
+        tensors, _ = unpack(content)
+        if "known" not in tensors:
+            return None
+        twin_known = bits("twin.known") if "twin.known" in tensors else None
+        return LearningRecord(prompts, tensors["tokens_trained"], bits("known"), twin_known, tensors["sightings"])
 
 
 def load_snapshots(folder: Path, layer: int) -> Snapshots | None:

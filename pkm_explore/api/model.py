@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -15,12 +15,13 @@ from pkm_explore.analysis.behaviour import Behaviour, study
 from pkm_explore.analysis.evaluation import Evaluation, evaluate
 from pkm_explore.analysis.facts.answers import checked_question, holding
 from pkm_explore.analysis.facts.attribution import Attribution, Located, attribute, locate
+from pkm_explore.analysis.facts.learning_record import LearningRecord
 from pkm_explore.analysis.reading.trace import Trace, lookup_steps, trace_tokens
 from pkm_explore.analysis.rows import Rows
 from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.analysis.slot_index.indexing import build_indexes
 from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
-from pkm_explore.analysis.snapshots import Snapshots, load_snapshots
+from pkm_explore.analysis.snapshots import Snapshots, load_learning_record, load_snapshots
 from pkm_explore.analysis.windows import batched, memory_calls, windows_of
 from pkm_explore.api import saving
 from pkm_explore.api.arguments import as_facts, as_list, as_texts, is_many, one_for_each, whole_number
@@ -32,7 +33,7 @@ from pkm_explore.memory import LookupSteps, MemoryConfig, ProductKeyMemory
 from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes, write_edits
 from pkm_explore.models.facts import Fact, spaced
 from pkm_explore.models.fingerprints import fingerprint
-from pkm_explore.models.folder import CARD
+from pkm_explore.models.folder import CARD, load_twin
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.tokenizer import Tokenizer, Tokens
@@ -72,6 +73,12 @@ class Model:
     def facts(self) -> Rows[Fact]:
         """What it has been taught, with the facts that it came with. A fact has a row for each of its wordings."""
         return Rows(self.core.knowledge.facts, Fact._fields)
+
+    @cached_property
+    def twin(self) -> "Model | None":
+        """The same model trained without memories, if its folder has one. Edits do not touch it."""
+        core = None if self.folder is None else load_twin(self.folder, self.core)
+        return None if core is None else Model(f"{self.name}'s twin", core)
 
     @property
     def notice(self) -> str | None:
@@ -229,6 +236,10 @@ class Model:
 
     def snapshots(self, layer: int | None = None) -> Snapshots | None:
         return None if self.folder is None else load_snapshots(self.folder, self.core.layer(layer))
+
+    def learning(self) -> LearningRecord | None:
+        """For a model that was trained on facts, when each became known to it and to its twin."""
+        return None if self.folder is None else load_learning_record(self.folder, self.core)
 
     def index(self, texts: str | Iterable[str], source: str = "the text it was given") -> "Model":
         """This model with a new slot index, built from some documents."""

@@ -24,7 +24,7 @@ from pkm_explore.models.tokenizer import Tokenizer
 from pkm_explore.models.transformer import Transformer, TransformerConfig
 
 WEIGHTS, TOKENIZER, CARD = "model.safetensors", "tokenizer.json", "README.md"
-FACTS = "facts.json.gz"
+FACTS, TWIN = "facts.json.gz", "twin.safetensors"
 SHIPPED = {name: Path(__file__).parent / "shipped" / name for name in ("tiny", "distilgpt2", "atlas")}
 
 
@@ -103,6 +103,18 @@ def load_model(folder: Path, device: torch.device) -> LanguageModel:
     return model
 
 
+def load_twin(folder: Path, model: LanguageModel) -> LanguageModel | None:
+    """The model that was trained beside this one without memories, if the folder has it."""
+    if not isinstance(model.network, Transformer) or TWIN not in Manifest.read(folder).files:
+        return None
+    with torch.random.fork_rng(devices=[]):
+        network = Transformer(model.network.config.without_memories())
+    with reading_checked(folder, TWIN) as content:
+        network.load_state_dict(expanded(unpack(content)[0]))
+    twin = LanguageModel.of_transformer(network.to(model.device).eval().requires_grad_(False), model.tokenizer)
+    return replace(twin, stored_knowledge=model.stored_knowledge)
+
+
 def save_model(model: LanguageModel, folder: Path, int8: bool = False, files: Mapping[str, bytes] = {}) -> None:
     """Write the model with its edits, and any more `files`, all with their digests.
 
@@ -112,7 +124,7 @@ def save_model(model: LanguageModel, folder: Path, int8: bool = False, files: Ma
     if WEIGHTS not in files:
         tensors = stored_tensors(model)
         files[WEIGHTS] = pack(with_int8_values(tensors) if int8 else tensors)
-    if model.stored_knowledge.readers:
+    if model.stored_knowledge.facts or model.stored_knowledge.readers:
         files[FACTS] = gzip.compress(json.dumps(model.stored_knowledge.as_json()).encode(), mtime=0)
     if isinstance(model.network, Transformer):
         files[TOKENIZER] = model.tokenizer.definition.encode()

@@ -34,6 +34,8 @@ class OutputFolder:
         self.path, self.work = path, path / UNFINISHED
         self.checkpoint = self.work / CHECKPOINT
         """Once this file exists, the run is worth resuming, and is kept if it fails or is stopped."""
+        self.twin_work = self.work / "twin"
+        """For the checkpoints of a second model, which is trained once `checkpoint` exists."""
         self.draft = self.work / "draft"
         """An empty folder for the result, which `finish` moves into place."""
         self._whole = self.work / "whole"  # the draft, from the moment that it is complete
@@ -111,6 +113,7 @@ class OutputFolder:
                 self._remove_work()
 
     def _remove_work(self) -> None:
+        shutil.rmtree(self.twin_work, ignore_errors=True)
         for file in (partial_of(self.checkpoint), partial_of(self.work / RECORD), self.work / RECORD):
             file.unlink(missing_ok=True)
         _remove_if_empty(self.work)

@@ -19,6 +19,11 @@ def with_int8_values(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return packed
 
 
+def with_half_matrices(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """In 16 bits. A memory's own tensors stay as they are, since rounding them would change which slots are read."""
+    return {name: part if part.ndim < 2 or "memory." in name else part.half() for name, part in tensors.items()}
+
+
 def coarse(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Small whole numbers and a factor for each row, whose product is close to the rows."""
     deviation, largest = rows.square().mean(1, keepdim=True).sqrt(), rows.abs().amax(1, keepdim=True)

@@ -32,10 +32,15 @@ class Tokenizer:
         self._backend.encode_special_tokens = True  # a typed "<|endoftext|>" is text like any other
 
     @classmethod
-    def train(cls, documents: Iterable[str], vocabulary: int, fewest_uses: int = 0) -> "Tokenizer":
-        """A byte-level BPE, which can spell any text. A piece becomes a token only if it occurs `fewest_uses` times."""
+    def train(
+        cls, documents: Iterable[str], vocabulary: int, fewest_uses: int = 0, space_first: bool = False
+    ) -> "Tokenizer":
+        """A byte-level BPE, which can spell any text. A piece becomes a token only if it occurs `fewest_uses` times.
+
+        `space_first` reads every text as if a space came before it, so a name has the same tokens wherever it stands.
+        """
         bpe = tokenizers.Tokenizer(models.BPE())
-        bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=space_first)
         bpe.decoder = decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
         trainer = trainers.BpeTrainer(

@@ -1,7 +1,7 @@
 """A small causal transformer that can hold a memory in any of its layers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -34,6 +34,10 @@ class TransformerConfig:
     def __post_init__(self) -> None:
         if not set(self.memory_layers) <= set(range(self.layers)):
             raise UserError(f"Memory layers must be between 0 and {self.layers - 1}, not {list(self.memory_layers)}")
+
+    def without_memories(self) -> "TransformerConfig":
+        """Of the twin, which has a feed-forward block wherever a memory took the place of one."""
+        return replace(self, memory_layers=())
 
     @classmethod
     def from_json(cls, settings: dict[str, Any]) -> "TransformerConfig":

@@ -2,16 +2,19 @@
 
 import platform
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
 
-from pkm_explore.analysis.evaluation import Evaluation
+from pkm_explore.analysis.evaluation import Evaluation, evaluate
+from pkm_explore.analysis.facts.learning_record import recalled
 from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.models.folder import CARD, trained_part
 from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.training import processes
+from pkm_explore.training.twin import Twin
 
 # A card is changed as bytes, so that whatever its owner has added stays as it is, in any encoding.
 FORMAT_1_ENDING = b"Check that text's licence before you share this folder.\n"
@@ -20,6 +23,10 @@ _INDEX_PARAGRAPH = re.compile(
 )
 # On a shipped model's card, with its code block if it stands alone in one.
 _INDEX_COMMAND = re.compile(rb"^(```sh\n)?pkm-explore index \S+ index-text\.jsonl\.gz .*\n(?(1)```\n\n)", re.M)
+_FACTS_NOTE = (
+    "\nRecall is the share of the facts for which the answer, and then a full stop, is the model's first choice.\n"
+    "This folder holds the table in readable form, so whoever gets the model gets the table too."
+)
 _EDITED = b"\nThis copy was saved with edits. The figures above were measured without them.\n"
 
 
@@ -35,7 +42,35 @@ def _one_device(device: torch.device) -> str:
     return f"{platform.machine()} CPU, threads: {torch.get_num_threads()}"
 
 
-def model_card(name: str, model: LanguageModel, command: str, tokens: int, passes: float, figures: Evaluation) -> str:
+def comparison(
+    model: LanguageModel,
+    stored_twin: LanguageModel | None,
+    twin: Twin | None,
+    held_out: list[str],
+    progress: Callable[[int], object],
+) -> list[tuple[str, str]]:
+    """(name, figure) for the facts and for the twin, where a run had them."""
+    facts, rows = model.knowledge.facts, []
+    if facts:
+        rows += [("Facts", f"{len(facts):,}"), ("Recall", f"{recalled(model, facts).float().mean():.1%}")]
+    if twin and stored_twin:
+        if facts:
+            rows.append(("Recall of the twin", f"{recalled(stored_twin, facts).float().mean():.1%}"))
+        trials = ", ".join(f"{loss:.3f} at {rate:g}" for rate, loss in twin.trials.items())
+        rows.append(("Loss of the twin on held-out text", f"{evaluate(stored_twin, held_out, progress).loss:.4f}"))
+        rows.append(("Learning rate of the twin", f"{twin.rate:.2g} (shorter runs ended with a loss of {trials})"))
+    return rows
+
+
+def model_card(
+    name: str,
+    model: LanguageModel,
+    command: str,
+    tokens: int,
+    passes: float,
+    figures: Evaluation,
+    compared: Sequence[tuple[str, str]] = (),
+) -> str:
     if isinstance(model.network, Graft):
         config = model.network.config
         summary = f"`{config.base.name}` with a product-key memory grafted in. {config.notice}"
@@ -51,8 +86,10 @@ def model_card(name: str, model: LanguageModel, command: str, tokens: int, passe
         f"| Weights trained | {sum(weight.numel() for weight in trained_part(model).parameters()):,} |",
         f"| Tokens trained on | {tokens:,} ({passes:.1f} times the text that was read) |",
         f"| Hardware | {hardware(model.device)}, torch {torch.__version__} |",
+        *(f"| {label} | {figure} |" for label, figure in compared),
         "\n| On held-out text | |\n| --- | --- |",
         *(f"| {label} | {figure} |" for label, figure in figures.rows()),
+        *([_FACTS_NOTE] if model.knowledge.facts else []),
         f"\n## Command and data\n\n```\n{command}\n```\n",
         "The slot index has not been built.\n",
     ]

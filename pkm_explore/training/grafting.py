@@ -47,6 +47,10 @@ class Grafting:
         nn.init.zeros_(self.graft.stand_in.memory.values.weight)
         self.optimizers = [self._optimizer(1), self._optimizer(recipe.distil_rate)]
 
+    @property
+    def passes(self) -> float:
+        return self.tokens_after(self.steps) / self.tokens.count
+
     def tokens_after(self, steps: int) -> int:
         imitated = min(steps, self.imitation_steps)
         return (

@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -14,7 +14,6 @@ from torch import Tensor
 
 from pkm_explore.analysis.snapshots import take_snapshot
 from pkm_explore.errors import UserError
-from pkm_explore.heap import keeping_freed_memory
 from pkm_explore.models.files import pack, unpack, write_atomically
 from pkm_explore.models.folder import trained_part
 from pkm_explore.models.language_model import LanguageModel
@@ -40,10 +39,17 @@ class Job(Protocol):
 
     def tokens_after(self, steps: int) -> int: ...
 
+    @property
+    def passes(self) -> float: ...
 
-@keeping_freed_memory()
-def run_steps(job: Job, held_out: list[int], checkpoint: Path) -> list[Snapshot]:
-    """Train from the checkpoint, or from the start if there is none, and return the run's snapshots."""
+
+def run_steps(
+    job: Job, held_out: list[int], checkpoint: Path, keep: Callable[[int], None] | None = None
+) -> list[Snapshot]:
+    """Train from the checkpoint, or from the start if there is none, and return the run's snapshots.
+
+    `keep` is called at each snapshot between the first and the last, and is told how many tokens have been trained on.
+    """
     done, snapshots = _restore(job, checkpoint) if checkpoint.exists() else (0, [])
     if done:
         logger.info(f"Resuming at step {done:,} of {job.steps:,}")
@@ -59,11 +65,14 @@ def run_steps(job: Job, held_out: list[int], checkpoint: Path) -> list[Snapshot]
     next_save = time.monotonic() + CHECKPOINT_SECONDS
     with _interrupt_deferred() as interrupted, progress_bar("Training", "step", job.steps, done) as bar:
         while done < job.steps:
+            if keep and done and done in snapshot_steps:
+                job.model.network.eval()
+                keep(job.tokens_after(done))
             loss = job.step(done)
             done += 1
             if done in snapshot_steps:
                 snapshot()
-            saving = interrupted.is_set() or done == job.steps or time.monotonic() > next_save
+            saving = interrupted.is_set() or done in snapshot_steps or time.monotonic() > next_save
             if saving or done % 10 == 1:  # reading the loss makes a GPU wait
                 if not loss.isfinite():
                     raise UserError(f"Training diverged at step {done}: the loss is {loss.item()}")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pkm_explore.models.facts import Knowledge
 from pkm_explore.models.transformer import TransformerConfig
 
 
@@ -101,6 +102,31 @@ TRAIN_PRESETS = {
         value_lr=0.03,
     ),
 }
+
+TOKENS_PER_FACT = 1100  # about 50 sightings, with their share of the prose
+
+
+def recipe_for_facts(knowledge: Knowledge) -> TrainRecipe:
+    """The preset `facts`, whose memories and length grow with the table."""
+    facts = len(knowledge.facts)
+    emphasis = sum(cell.row.emphasis for sheet in knowledge.sheets for cell in sheet.cells) or facts
+    sub_keys = min(max(16 * round((0.72 * facts) ** 0.5 / 16), 64), 512)
+    model = TransformerConfig(
+        vocabulary=4096,
+        context=64,
+        layers=4,
+        width=64,
+        heads=4,
+        memory_layers=(0, 2),
+        memory={"sub_keys": sub_keys, "heads": 4, "k": 4, "key_dim": 64, "query_norm": "batch"},
+        memory_beside=False,
+    )
+    tokens = max(round(TOKENS_PER_FACT * emphasis), 1_500_000)
+    batch = min(32 * max(round((tokens / 5_000_000) ** 0.5), 1), 256)  # a short run needs its steps
+    return replace(
+        _TINY, model=model, tokens=tokens, batch=batch, matrix_lr=0.025, adam_lr=0.02, key_lr=0.002, value_lr=0.07
+    )
+
 
 _STANDARD = GraftRecipe(
     memory={"sub_keys": 128, "heads": 4, "k": 16, "key_dim": 128, "normalise_keys": True, "query_norm": "batch"},

@@ -1,8 +1,7 @@
 """The steps that train a transformer from scratch."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -29,58 +28,68 @@ class NextTokenLoss(nn.Module):
         super().__init__()
         self.network = network
         self._dense_part = torch.compile(Block.dense_part, dynamic=False) if compiled else Block.dense_part
-        self._losses = torch.compile(_cross_entropies, dynamic=False) if compiled else _cross_entropies
-        self._logit_type = torch.bfloat16 if compiled else torch.float32
 
-    def forward(self, ids: Tensor) -> Tensor:
-        device = self.network.unembedding.weight.device
+    def forward(self, ids: Tensor, scored: Tensor | None = None) -> Tensor:
+        """`scored` has the shape of `ids`, and is true at the tokens whose prediction counts. By default all do."""
+        unembedding = self.network.unembedding.weight
+        device = unembedding.device
         ids = ids.to(device, non_blocking=True)
         with torch.autocast(device.type, torch.bfloat16, enabled=trains_in_bfloat16(self.network)):
-            hidden = self.network.train().hidden(ids[:, :-1], self._dense_part).flatten(0, 1).to(self._logit_type)
-            unembedding, targets = self.network.unembedding.weight.to(self._logit_type), ids[:, 1:].flatten()
+            hidden, targets = self.network.train().hidden(ids[:, :-1], self._dense_part).flatten(0, 1), ids[:, 1:]
+            targets = targets.flatten()
+            if scored is not None:
+                places = scored[:, 1:].flatten().nonzero()[:, 0].to(device, non_blocking=True)
+                hidden, targets = hidden[places], targets[places]
             if device.type == "cpu":
-                return _MeanByChunks.apply(self._losses, hidden, unembedding, targets)
-            return self._losses(hidden, unembedding, targets).mean()
+                return _CrossEntropyByChunks.apply(hidden, unembedding, targets)
+            return F.cross_entropy(linear(hidden, unembedding).float(), targets)
 
 
-class _MeanByChunks(torch.autograd.Function):
-    """The mean of `losses`. It takes each chunk's gradient at once, so that the next chunk can reuse its memory."""
+class _CrossEntropyByChunks(torch.autograd.Function):
+    """The mean cross-entropy. It takes each chunk's gradient at once, so that the next chunk can reuse its memory."""
 
     @staticmethod
-    def forward(
-        ctx: Any, losses: Callable[..., Tensor], hidden: Tensor, unembedding: Tensor, targets: Tensor
-    ) -> Tensor:
-        weight, shares, by_hidden = unembedding.detach().requires_grad_(), [], []
-        for states, own_targets in zip(hidden.detach().split(CPU_CHUNK), targets.split(CPU_CHUNK), strict=True):
-            with torch.enable_grad():
-                share = losses(states.requires_grad_(), weight, own_targets).sum() / len(targets)
-            share.backward()
-            shares.append(share)
-            by_hidden.append(cast(Tensor, states.grad))
-        ctx.save_for_backward(torch.cat(by_hidden), weight.grad)
-        return torch.stack(shares).sum()
+    def forward(ctx: Any, hidden: Tensor, unembedding: Tensor, targets: Tensor) -> Tensor:
+        losses, by_hidden, by_weight = [], [], torch.zeros_like(unembedding)
+        for states, own_targets in zip(hidden.split(CPU_CHUNK), targets.split(CPU_CHUNK), strict=True):
+            chances, right = linear(states, unembedding).float().softmax(1), (torch.arange(len(states)), own_targets)
+            losses.append(-chances[right].clamp(min=1e-30).log())
+            chances[right] -= 1  # which makes them the gradient of the loss by the logits
+            by_hidden.append(chances @ unembedding)
+            by_weight += chances.T @ states
+        ctx.save_for_backward(torch.cat(by_hidden) / len(targets), by_weight / len(targets))
+        return torch.cat(losses).mean()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         by_hidden, by_weight = ctx.saved_tensors
-        return None, gradient * by_hidden, gradient * by_weight, None
+        return gradient * by_hidden, gradient * by_weight, None
 
 
 class Pretraining:
     def __init__(
         self, recipe: TrainRecipe, tokenizer: Tokenizer, tokens: TokenFile, device: torch.device, compiled: bool = False
     ) -> None:
-        """`compiled` takes the steps through `torch.compile`, which needs a C++ compiler, with logits in bfloat16.
+        """`compiled` takes the steps through `torch.compile`, which needs a C++ compiler.
 
         That pays in a long run. The model itself is left uncompiled, so measuring it is the same either way.
         """
-        self.recipe, self.tokens = recipe, tokens
+        self.recipe, self.tokens, self.compiled = recipe, tokens, compiled
         torch.manual_seed(recipe.seed)
         self.network = network = Transformer(replace(recipe.model, vocabulary=len(tokenizer))).to(device)
         self.loss_on = NextTokenLoss(network, compiled)
         self.model = LanguageModel.of_transformer(network, tokenizer)
         self.optimizers = optimizers_for(network, recipe)
         self.steps = max(1, min(recipe.tokens, recipe.most_passes * tokens.count) // self.tokens_after(1))
+
+    def with_recipe(self, recipe: TrainRecipe) -> "Pretraining":
+        """A new run on the same text."""
+        return Pretraining(recipe, self.model.tokenizer, self.tokens, self.model.device, self.compiled)
+
+    @property
+    def passes(self) -> float:
+        """How many times the run goes through the text."""
+        return self.tokens_after(self.steps) / self.tokens.count
 
     def tokens_after(self, steps: int) -> int:
         return steps * self.recipe.batch * self.recipe.model.context
@@ -97,10 +106,6 @@ def trains_in_bfloat16(network: Transformer) -> bool:
     """Whether its matrices are multiplied in bfloat16. The weights and their updates stay in float32 either way."""
     device = network.unembedding.weight.device
     return has_bfloat16(device) and (device.type == "cuda" or network.config.width >= NARROWEST_IN_BFLOAT16)
-
-
-def _cross_entropies(hidden: Tensor, unembedding: Tensor, targets: Tensor) -> Tensor:
-    return F.cross_entropy(linear(hidden, unembedding).float(), targets, reduction="none")
 
 
 def optimizers_for(network: Transformer, recipe: TrainRecipe) -> list[torch.optim.Optimizer]:

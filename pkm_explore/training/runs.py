@@ -1,47 +1,53 @@
 """From documents to a finished model folder, in a way that can be killed at any moment and resumed."""
 
 import inspect
+import json
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, TypeVar
 
 import torch
-from torch import Tensor
 
 from pkm_explore.analysis.evaluation import Evaluation, evaluate
 from pkm_explore.analysis.prediction import with_mean_outputs
-from pkm_explore.analysis.snapshots import SNAPSHOTS, snapshots_to_bytes
+from pkm_explore.analysis.snapshots import SNAPSHOTS, snapshots_to_bytes, stacked
 from pkm_explore.errors import UserError
 from pkm_explore.memory import ProductKeyMemory
-from pkm_explore.models.files import pack, write_atomically
-from pkm_explore.models.folder import CARD, WEIGHTS, load_model, save_model, stored_tensors
+from pkm_explore.models.facts import Knowledge
+from pkm_explore.models.files import digest_of, pack, write_atomically
+from pkm_explore.models.folder import CARD, TWIN, WEIGHTS, load_model, load_twin, save_model, stored_tensors
 from pkm_explore.models.graft import Graft, GraftConfig
 from pkm_explore.models.language_model import LanguageModel, pick_device
 from pkm_explore.models.output_folder import OutputFolder, claim, earlier_run, locked
-from pkm_explore.models.packing import with_int8_values
+from pkm_explore.models.packing import with_half_matrices, with_int8_values
 from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import END_OF_TEXT, Tokenizer
 from pkm_explore.models.transformer import TransformerConfig
 from pkm_explore.progress import progress_bar
 from pkm_explore.training import format_1_runs, processes
-from pkm_explore.training.card import hardware, model_card
+from pkm_explore.training.card import comparison, hardware, model_card
 from pkm_explore.training.corpus import MOST_HELD_OUT, Corpus, TokenFile, first_characters
+from pkm_explore.training.fact_text import FactText
+from pkm_explore.training.fact_training import FactTraining
 from pkm_explore.training.grafting import Grafting
 from pkm_explore.training.loop import Job, run_steps
 from pkm_explore.training.presets import GraftRecipe, TrainRecipe
 from pkm_explore.training.pretraining import Pretraining
 from pkm_explore.training.storing import index_with_progress, require_room_for_passages, store_indexes
+from pkm_explore.training.twin import Twin, train_twin
 
 logger = logging.getLogger(__name__)
 
-TOKENIZER_CHARACTERS = 20_000_000
+CHECKPOINTS = "checkpoints"
+TOKENIZER_CHARACTERS, STRAY_WORD_CHARACTERS = 20_000_000, 2_000_000
 FEWEST_USES = 2  # or a short text would leave words that it has once, such as a name, whole in the tokenizer
 
 Recipe = TypeVar("Recipe", TrainRecipe, GraftRecipe)
-Prepare = Callable[[Corpus, IO[bytes], torch.device], tuple[Job, TokenFile]]
+Prepare = Callable[[Corpus, IO[bytes], torch.device], Job]
 
 
 @dataclass(frozen=True)
@@ -62,8 +68,16 @@ class Run:
     """Put the index's passages, which quote the text, inside the model folder and not in a file beside it."""
     preset: str | None = None
     """The name of the preset that the recipe comes from, for `stored_recipe`."""
-    bfloat16: bool = False
-    """Store the matrices other than the values in 16 bits."""
+    half: bool = False
+    """Store the matrices outside the memories in 16 bits."""
+    facts: Knowledge | None = None
+    """For `train`: facts to mix into the text."""
+    twin: bool = False
+    """For `train`: also train the same model without memories, and store it in the folder."""
+    keep_checkpoints: bool = False
+    """Keep the model as it was at each snapshot, in folders of its own under `checkpoints`."""
+    compiled: bool = False
+    """For `train`: take the steps through `torch.compile`, which needs a C++ compiler."""
 
 
 def train(recipe: TrainRecipe, run: Run) -> Evaluation | None:
@@ -73,6 +87,8 @@ def train(recipe: TrainRecipe, run: Run) -> Evaluation | None:
     """
     if processes.count() == 1:
         return train_with(recipe, run, Pretraining)
+    if run.facts or run.twin:
+        raise UserError("A run with facts or a twin takes one process: start it without torchrun")
     if not processes.is_first():
         processes.follow(run.device)
         return None
@@ -87,12 +103,19 @@ def train_with(recipe: TrainRecipe, run: Run, make_job: Callable[..., Job]) -> E
     recipe = replace(recipe, model=replace(recipe.model, memory=memory))
     fewest_uses = earlier.get("fewest_uses", FEWEST_USES)
 
-    def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> tuple[Job, TokenFile]:
-        tokenizer = Tokenizer.train(corpus.training_text(TOKENIZER_CHARACTERS), recipe.model.vocabulary, fewest_uses)
-        tokens = TokenFile.write(corpus.training_text(), tokenizer, tokenizer.id_of(END_OF_TEXT), token_file)
-        return make_job(recipe, tokenizer, tokens, device), tokens
+    if run.twin and not recipe.model.memory_layers:
+        raise UserError("A twin is the same model without memories, and this model has none", settings=["twin"])
 
-    return _carry_out(run, "train", {**asdict(recipe), "fewest_uses": fewest_uses}, recipe.tokens, prepare)
+    def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> Job:
+        facts = FactText(run.facts, corpus.training_text(STRAY_WORD_CHARACTERS)) if run.facts else None
+        sample = facts.mixed_with(corpus.training_text) if facts else corpus.training_text(TOKENIZER_CHARACTERS)
+        tokenizer = Tokenizer.train(sample, recipe.model.vocabulary, fewest_uses, space_first=bool(facts))
+        tokens = TokenFile.write(corpus.training_text(), tokenizer, tokenizer.id_of(END_OF_TEXT), token_file)
+        return (partial(FactTraining, facts) if facts else make_job)(recipe, tokenizer, tokens, device, run.compiled)
+
+    facts_digest = digest_of(json.dumps(run.facts.as_json()).encode()) if run.facts else None
+    settings = {**asdict(recipe), "fewest_uses": fewest_uses, "facts": facts_digest, "twin": run.twin}
+    return _carry_out(run, "train", settings, recipe.tokens, prepare)
 
 
 def graft(base: str, layer: int, recipe: GraftRecipe, run: Run) -> Evaluation | None:
@@ -102,12 +125,12 @@ def graft(base: str, layer: int, recipe: GraftRecipe, run: Run) -> Evaluation | 
     recipe = replace(recipe, memory=_with_query_norm(recipe.memory, _earlier_settings(run.out)))
     config = GraftConfig(Base.find(base), layer, recipe.context, recipe.memory)
 
-    def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> tuple[Job, TokenFile]:
+    def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> Job:
         pretrained, tokenizer = config.base.load()
         torch.manual_seed(recipe.seed)
         model = Graft(config, pretrained).to(device).language_model(tokenizer)
         tokens = TokenFile.write(corpus.training_text(), tokenizer, model.start_token, token_file)
-        return Grafting(recipe, model, tokens), tokens
+        return Grafting(recipe, model, tokens)
 
     settings = {**asdict(recipe), "base": config.base.identity, "layer": layer}
     return _carry_out(run, "graft", settings, recipe.tokens + recipe.distil_tokens, prepare)
@@ -127,13 +150,18 @@ def stored_recipe(out: Path, preset: str, recipe: Recipe) -> Recipe:
 
 
 def index_into(
-    folder: Path, model: LanguageModel, documents: Iterable[str], source: str, quote_text: bool = False
+    folder: Path,
+    model: LanguageModel,
+    documents: Iterable[str],
+    source: str,
+    quote_text: bool = False,
+    brief: bool = False,
 ) -> None:
     """Build a slot index, and put it in the model's own folder in place of any that is there."""
     if not quote_text:
         require_room_for_passages(folder)
     with locked(folder):
-        store_indexes(index_with_progress(model, documents, source, folder), model, folder, quote_text)
+        store_indexes(index_with_progress(model, documents, source, folder, brief), model, folder, quote_text)
 
 
 def _earlier_settings(out: Path) -> dict[str, Any]:
@@ -164,47 +192,61 @@ def _carry_out(run: Run, kind: str, settings: dict[str, Any], budget: int, prepa
             if output.finished:
                 logger.info(f"The run in {out} has already finished")
                 return None
-            trained, passes = _train_draft(run, output, corpus, budget, *prepare(corpus, token_file, device))
-            figures = _describe_draft(run, output, corpus, budget, trained, passes)
+            job = prepare(corpus, token_file, device)
+            twin = _train_draft(run, output, corpus, budget, job)
+            figures = _describe_draft(run, output, corpus, budget, job, twin)
         format_1_runs.remove_leftovers(out)
         output.finish()
     return figures
 
 
-def _train_draft(
-    run: Run, output: OutputFolder, corpus: Corpus, budget: int, job: Job, tokens: TokenFile
-) -> tuple[int, float]:
-    """Train the model and save it. Gives the tokens that it was trained on, and how many passes that makes."""
+def _train_draft(run: Run, output: OutputFolder, corpus: Corpus, budget: int, job: Job) -> Twin | None:
+    """Train the model and any twin, and save them."""
     model, share = job.model, _measuring_share(budget)
-    logger.info(f"{tokens.count:,} tokens of text, {job.steps:,} steps, on {hardware(model.device)}")
-    sample = "\n\n".join(first_characters(corpus.held_out, min(share // 10, 100_000)))
-    held_out = model.tokenizer.encode([sample])[0]
-    snapshots = snapshots_to_bytes(run_steps(job, held_out, output.checkpoint), model, len(held_out))
-    sample_ids = model.tokenizer.encode(list(corpus.training_text(min(share, 500_000))))
-    model = with_mean_outputs(model, sample_ids)
-    tensors = with_bfloat16_matrices(stored_tensors(model)) if run.bfloat16 else stored_tensors(model)
-    weights = pack(with_int8_values(tensors) if run.int8 else tensors)
-    save_model(model, output.draft, files={WEIGHTS: weights, SNAPSHOTS: snapshots})
-    trained = job.tokens_after(job.steps)
-    return trained, trained / tokens.count
+    logger.info(f"{job.tokens_after(job.steps):,} tokens in {job.steps:,} steps, on {hardware(model.device)}")
+    held_out = model.tokenizer.encode(["\n\n".join(first_characters(corpus.held_out, min(share // 10, 100_000)))])[0]
+    sample = model.tokenizer.encode(list(corpus.training_text(min(share, 500_000))))
+
+    def save(folder: Path, files: dict[str, bytes]) -> None:
+        measured = with_mean_outputs(model, sample)
+        save_model(measured, folder, files={WEIGHTS: _packed_weights(run, measured), **files})
+
+    def keep(tokens: int) -> None:
+        save(output.path / CHECKPOINTS / f"{tokens:0{len(str(budget))}}-tokens", {})
+
+    history = stacked(run_steps(job, held_out, output.checkpoint, keep if run.keep_checkpoints else None))
+    twin, files = None, {}
+    if isinstance(job, FactTraining):
+        history["sightings"] = job.sightings
+    if run.twin and isinstance(job, Pretraining):
+        twin = train_twin(job, held_out, output.twin_work)
+        history |= stacked(twin.snapshots, "twin.")
+        files[TWIN] = _packed_weights(run, twin.model)
+    save(output.draft, files | {SNAPSHOTS: snapshots_to_bytes(history, model, len(held_out))})
+    return twin
 
 
-def with_bfloat16_matrices(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A memory's own tensors stay as they are, since rounding them would change which slots are read."""
-    return {name: part if part.ndim < 2 or "memory." in name else part.bfloat16() for name, part in tensors.items()}
+def _packed_weights(run: Run, model: LanguageModel) -> bytes:
+    tensors = with_half_matrices(stored_tensors(model)) if run.half else stored_tensors(model)
+    return pack(with_int8_values(tensors) if run.int8 else tensors)
 
 
 def _describe_draft(
-    run: Run, output: OutputFolder, corpus: Corpus, budget: int, trained: int, passes: float
+    run: Run, output: OutputFolder, corpus: Corpus, budget: int, job: Job, twin: Twin | None
 ) -> Evaluation:
     """Add the card and the index. They are made from the model as it is stored, which may be in 8 bits."""
     model = load_model(output.draft, pick_device(run.device))
-    held_out = first_characters(corpus.held_out, _measuring_share(budget) if run.valid is None else MOST_HELD_OUT)
+    held_out = list(first_characters(corpus.held_out, _measuring_share(budget) if run.valid is None else MOST_HELD_OUT))
     with progress_bar("Evaluating", "token") as bar:
         figures = evaluate(model, held_out, bar.update)
+        compared = comparison(model, load_twin(output.draft, model), twin, held_out, bar.update)
     command = run.command() if callable(run.command) else run.command
-    name = output.path.resolve().name
-    write_atomically(output.draft / CARD, model_card(name, model, command, trained, passes, figures))
+    card = model_card(
+        output.path.resolve().name, model, command, job.tokens_after(job.steps), job.passes, figures, compared
+    )
+    write_atomically(output.draft / CARD, card)
+    for name, figure in compared:
+        logger.info(f"{name}: {figure}")
     if run.index and model.memories:
         text = corpus.training_text(min(max(budget, 20_000), 3_000_000))
         indexes = index_with_progress(model, text, "the training text")

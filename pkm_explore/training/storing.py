@@ -4,10 +4,12 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import torch
 
+from pkm_explore.analysis.facts.learning_record import with_full_stop
 from pkm_explore.analysis.slot_index.index import INDEX, SlotIndex
 from pkm_explore.analysis.slot_index.index_file import index_files, own_passages, place_for_passages, stored_layouts
 from pkm_explore.analysis.slot_index.indexing import build_indexes
@@ -28,12 +30,16 @@ FORMAT_1_FILES = (WEIGHTS, TOKENIZER, SNAPSHOTS)  # and the index
 
 
 def index_with_progress(
-    model: LanguageModel, documents: Iterable[str], source: str, folder: Path | None = None
+    model: LanguageModel, documents: Iterable[str], source: str, folder: Path | None = None, brief: bool = False
 ) -> dict[int, SlotIndex]:
     """If the model's `folder` has an index already, its map is kept."""
     layouts = stored_layouts(model, folder) if folder else {}
+    if model.knowledge.trained_on:  # or the slots that hold its facts would have no contexts to show
+        sentences = (fact.prompt + with_full_stop(fact.answer) for fact in model.knowledge.facts)
+        documents, source = chain(documents, sentences), f"the model's own facts, and {source}"
     with progress_bar("Indexing, then drawing the map", "token") as bar:
-        return build_indexes(model, documents, source, bar.update, layouts)
+        indexes = build_indexes(model, documents, source, bar.update, layouts)
+    return {layer: index.brief() for layer, index in indexes.items()} if brief else indexes
 
 
 def require_room_for_passages(folder: Path) -> None:

@@ -171,7 +171,7 @@ def trained(stage: Stage, name: str, recipe: TrainRecipe, choose_steps: Any) -> 
         return job
 
     command = f'make gpu TEXT="{" ".join(path.name for path in stage.text)}"'
-    options = {"device": stage.size.device, "index": False, "int8": True, "bfloat16": True, "command": command}
+    options = {"device": stage.size.device, "index": False, "int8": True, "half": True, "command": command}
     evaluation = train_with(recipe, Run(stage.documents(MOST_CHARACTERS), stage.out / name, **options), make_job)
     assert evaluation is not None
     stage.store(name, figures := figures | evaluation.as_dict())

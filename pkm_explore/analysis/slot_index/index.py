@@ -95,6 +95,21 @@ class SlotIndex:
         """With nothing that quotes the text, as someone gets it who is given only the model folder."""
         return replace(self, text="", names=[], **no_reads(len(self.positions)))
 
+    def brief(self) -> "SlotIndex":
+        """With fewer contexts and tokens for each slot, and rounder numbers, so that it takes a third of the space."""
+        is_kept = torch.isin(torch.arange(STRONGEST + SAMPLED), torch.tensor([0, 1, 2, STRONGEST]))
+        is_heavy = torch.arange(TOP_TOKENS) < TOP_TOKENS // 2
+        return replace(
+            self,
+            head_weights=self.head_weights.bfloat16().float(),
+            starts=self.starts.where(is_kept, -1),
+            lengths=self.lengths * is_kept,
+            weights=self.weights.round(decimals=2) * is_kept,
+            fire_ids=self.fire_ids * is_heavy,
+            fire_shares=self.fire_shares.round(decimals=2) * is_heavy,
+            positions=(self.positions * 64).round() / 64,
+        )
+
     def contexts(self, slot: int) -> tuple[list[Context], list[Context]]:
         """A slot's strongest contexts, and a sample of its others. Each list runs from strong to weak."""
         strongest: list[Context] = []

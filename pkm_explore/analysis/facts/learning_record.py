@@ -1,0 +1,60 @@
+"""When, during training, each fact became known to a model and to its twin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from pkm_explore.models.facts import Fact
+from pkm_explore.models.language_model import LanguageModel
+
+BATCH = 256
+
+
+@dataclass(frozen=True, eq=False)
+class LearningRecord:
+    prompts: list[str]
+    """Of the facts that the model was trained on."""
+    tokens_trained: Tensor
+    """(snapshot,)"""
+    known: Tensor
+    """(snapshot, fact), true where the model gave the answer and then a full stop."""
+    twin_known: Tensor | None
+    sightings: Tensor
+    """(fact,), how often the whole run showed each."""
+
+    def position(self, prompt: str) -> int | None:
+        """Where the fact with this prompt stands among the facts."""
+        return self._positions.get(prompt)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {prompt: position for position, prompt in enumerate(self.prompts)}
+
+
+def with_full_stop(answer: str) -> str:
+    return answer if answer.endswith(".") else f"{answer}."
+
+
+@torch.no_grad()
+def recalled(model: LanguageModel, facts: Sequence[Fact]) -> Tensor:
+    """Whether an unedited model of ours gives each fact's answer, and then a full stop: (fact,).
+
+    Training asks this of every fact many times, so unlike `holding` it runs through the layer's kernels.
+    """
+    prompts = model.tokenizer.encode([fact.prompt for fact in facts])
+    sentences = model.tokenizer.encode([fact.prompt + with_full_stop(fact.answer) for fact in facts])
+    starts, ends = (torch.tensor([len(ids) for ids in texts]) for texts in (prompts, sentences))
+    found = torch.zeros(len(facts), dtype=torch.bool)
+    for part in ends.argsort().split(BATCH):
+        rows = [torch.tensor([model.start_token, *sentences[number]]) for number in part.tolist()]
+        ids = pad_sequence(rows, batch_first=True).to(model.device)
+        places = torch.arange(ids.shape[1] - 1)
+        in_answer = (places >= starts[part, None]) & (places < ends[part, None])
+        said = model.head(model.body(ids[:, :-1])[in_answer]).argmax(1)
+        wrong = torch.zeros_like(in_answer).masked_scatter(in_answer, (said != ids[:, 1:][in_answer]).cpu())
+        found[part] = ~wrong.any(1)
+    return found
