@@ -76,6 +76,15 @@ class FactTraining(Pretraining):
                 weight.detach().lerp_(old, 1 - SETTLED_RATE)
         return loss
 
+    def batch(self, number: int) -> Tensor:
+        """Prose that begins as a paragraph of facts does, or a start of text would tell the model to expect facts."""
+        count, context = self.recipe.batch, self.model.context
+        windows = self.tokens.windows(number * count, count, 2 * context, self.recipe.seed)
+        first_stops = (windows[:, :context] == self.model.tokenizer.id_of(".")).byte().argmax(1)
+        ids = windows.gather(1, first_stops[:, None] + torch.arange(context + 1))
+        ids[:, 0] = self.model.start_token or 0
+        return ids
+
     def mixed_batch(self, number: int) -> tuple[Tensor, Tensor]:
         """Ids, and which of them are scored: (batch, context + 1) twice. Prose takes the windows that facts leave."""
         count, chance, ids = self.sightings_per_step, Random(number), self.batch(number)
