@@ -63,8 +63,9 @@ def _noting(f: Callable[[Tensor], Tensor], tried: set[float]) -> Callable[[Tenso
 @cache
 def _real_model() -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """A few rows of `tiny`, and an answer's log-probability as a function of those rows."""
-    from pkm_explore import Fact, load
+    from pkm_explore.api import load
     from pkm_explore.course.fact_work import log_probabilities
+    from pkm_explore.models.facts import Fact
 
     model, fact = load("tiny", "cpu"), Fact("A lion is larger", " than")
     slots = model.trace(fact.prompt).slots[-1, 0, :4]
