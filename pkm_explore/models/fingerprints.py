@@ -11,7 +11,7 @@ from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.written_table import WrittenTable
 
-_frozen: WeakKeyDictionary[nn.Module, tuple[list[Tensor], list[tuple[int, int]], str]] = WeakKeyDictionary()
+_frozen: WeakKeyDictionary[nn.Module, tuple[list[Tensor], list[tuple[int, ...]], str]] = WeakKeyDictionary()
 
 
 def fingerprints(model: LanguageModel) -> dict[str, str]:
@@ -33,7 +33,8 @@ def fingerprint(model: LanguageModel) -> str:
     """
     network = model.network.stand_in if isinstance(model.network, Graft) else model.network
     weights = [weight for weight in network.state_dict(keep_vars=True).values() if isinstance(weight, Tensor)]
-    versions = [(id(weight), weight._version) for weight in weights]  # PyTorch counts a tensor's changes in place
+    # PyTorch counts a tensor's changes in `_version`.
+    versions: list[tuple[int, ...]] = [(id(weight), weight.data_ptr(), weight._version) for weight in weights]
     if network in _frozen and _frozen[network][1] == versions:
         return _frozen[network][2]
     found = hashlib.sha256(b"".join(sorted(set(map(_digest, weights))))).hexdigest()[:16]
