@@ -28,13 +28,5 @@ def plot(figure: Figure, runs: FindRuns) -> None:
 
 
 def quoted(runs: FindRuns) -> dict[str, float]:
-    twin, twin_short, twin_long, memory, _, memory_long = (mean(each, "perplexity") for each in caches(runs()).values())
-    return {
-        "twin": twin,
-        "twin_long": twin_long,
-        "memory": memory,
-        "memory_long": memory_long,
-        "short_gain": 1 - twin_short / twin,
-        "memory_gain": 1 - memory / twin,
-        "remaining_gain": 1 - memory_long / twin_long,
-    }
+    twin, _, twin_long, memory, _, memory_long = (mean(each, "perplexity") for each in caches(runs()).values())
+    return {"twin": twin, "twin_long": twin_long, "memory": memory, "memory_long": memory_long}

@@ -38,4 +38,4 @@ def quoted(runs: FindRuns) -> dict[str, float]:
         "four_memory": four_memory,
         "gain": 1 - four_memory / four,
         "faster": speed["2 layers + memory"] / speed["4 layers"] - 1,
-    } | {f"rate_{run['rate']}": run["perplexity"] for run in runs("tuning", layers=4, memory=True)}
+    }

@@ -34,12 +34,5 @@ def plot(figure: Figure, runs: FindRuns) -> None:
 
 
 def quoted(runs: FindRuns) -> dict[str, float]:
-    def both(stage: str, figure: str, sub_keys: int) -> list[float]:
-        return [mean(group, figure) for group in keys(runs(stage, sub_keys=sub_keys)).values()]
-
-    product, flat = both("final", "error", 64)
-    figures = {"gap": 100 * (product - flat)}
-    for sub_keys in (64, 256):
-        product, flat = both("timing", "microseconds_a_token", sub_keys)
-        figures[f"slower_{sub_keys}"] = flat / product
-    return figures
+    product, flat = (mean(group, "error") for group in keys(runs(sub_keys=64)).values())
+    return {"gap": 100 * (product - flat)}

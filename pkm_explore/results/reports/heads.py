@@ -39,7 +39,6 @@ def quoted(runs: FindRuns) -> dict[str, float]:
     return {
         "summed": mean(runs(combine="sum", heads=4), "error"),
         "one": mean(runs(combine="sum", heads=1), "error"),
-        "eight": mean(runs(combine="sum", heads=8), "error"),
         "concat": mean(runs(combine="concat", sub_keys=64), "error"),
         "concat_large": mean(runs(combine="concat", sub_keys=128), "error"),
     }
