@@ -29,7 +29,7 @@ lessons: .venv/dev-installed  ## writes the notebooks from their sources; LESSON
 site: .venv/dev-installed  ## writes site/; LESSONS="2 3" picks some
 	$(BIN)/python -m scripts.build_site
 
-gpu:  ## TEXT=my-text/ tests and times the library on a GPU, and trains a model. It installs nothing
+gpu:  ## TEXT=my-text/ tests and times the library on a GPU, and trains scholar. It installs nothing
 	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m scripts.gpu $(TEXT) $(ARGS)
 
 lint: .venv/dev-installed

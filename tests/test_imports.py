@@ -38,6 +38,11 @@ def test_imports_run_one_way_and_never_to_streamlit():
                 assert LEVEL[part] < LEVEL[own], f"{path} imports {part}"
 
 
+def test_experiments_may_use_what_the_scripts_build_but_no_script_imports_an_experiment():
+    for path in PACKAGE.with_name("scripts").rglob("*.py"):
+        assert not any(name.startswith("experiments") for name in imported_by(path)), path
+
+
 @pytest.mark.parametrize(
     "code",
     [

@@ -1,1 +1,0 @@
-"""`make gpu`: in ten minutes, test the library on a GPU, time the layer there, and train a model. See docs/gpu.md."""
