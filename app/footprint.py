@@ -2,12 +2,13 @@
 
 import ctypes
 import os
+import platform
 
 import torch
 
-from pkm_explore.heap import M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, MB, set_heap_option
-
 KEPT_ROUTINES = 64
+MB = 2**20
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 OMP_PAUSE_SOFT = 1  # from omp.h
 
 
@@ -17,6 +18,9 @@ def spare_memory() -> None:
     # caches. Teaching meets a new shape at nearly every step, and would fill them with over 300 MB.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, str(KEPT_ROUTINES))
+    if platform.libc_ver()[0] != "glibc":  # the C library of most Linux systems
+        return
+    set_heap_option = ctypes.CDLL(None).mallopt
     set_heap_option(M_ARENA_MAX, 1)  # or each thread would have a heap of its own, which stays as large as it ever was
     set_heap_option(M_MMAP_THRESHOLD, 4 * MB)  # a larger tensor goes back to the system when it is freed
     set_heap_option(M_TRIM_THRESHOLD, 32 * MB)  # so much may lie free at the heap's end, for the next click

@@ -8,7 +8,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "pkm_explore"
 LEVELS = [
-    {"errors", "heap", "products", "progress", "wording"},
+    {"errors", "products", "progress", "wording"},
     {"memory", "attention", "text"},
     {"sheets"},
     {"models"},
