@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Check:
+class HeldOutCheck:
     """Figures are means over the held-out prompts of the answer's log-probability, less the rival's if there is one."""
 
     slots: list[int]
@@ -66,7 +66,7 @@ class Behaviour:
         """A row for each slot, with the columns slot and nats."""
         return self.slots.to_frame()
 
-    def check(self, count: int = 8, draws: int = 20, seed: int = 0) -> Check:
+    def check(self, count: int = 8, draws: int = 20, seed: int = 0) -> HeldOutCheck:
         """Choose up to `count` slots on a random half of the prompts, and silence them on the other half."""
         distinct = list(dict.fromkeys(self.prompts))  # a prompt that was given twice must not be in both halves
         if len(distinct) < 2:
@@ -84,7 +84,7 @@ class Behaviour:
         def with_silenced(slots: list[int]) -> float:
             return _mean_score(scale_slots(self.model, self.layer, slots, 0), halves[True])
 
-        return Check(
+        return HeldOutCheck(
             slots=chosen,
             held_out=[prompt for prompt in distinct if prompt in held_out],
             before=with_silenced([]),

@@ -14,7 +14,7 @@ from pkm_explore.text.spreadsheets import SPREADSHEET_ENCODING, without_formulas
 LONGEST_NOTE, MOST_TROUBLES = 300, 12
 
 
-class Sheet:
+class GradeSheet:
     def __init__(self, file: TextIO, exercises: dict[str, Exercise]) -> None:
         self.file, self.exercises = file, exercises
         self.out_of = round(sum(exercise.points for exercise in exercises.values()), 6)
@@ -39,9 +39,9 @@ class Sheet:
 
 
 @contextmanager
-def open_sheet(path: Path, exercises: dict[str, Exercise]) -> Iterator[Sheet]:
+def open_sheet(path: Path, exercises: dict[str, Exercise]) -> Iterator[GradeSheet]:
     with path.open("w", encoding=SPREADSHEET_ENCODING, errors="replace", newline="") as file:
-        yield Sheet(file, exercises)
+        yield GradeSheet(file, exercises)
 
 
 def one_line(text: str) -> str:
