@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,14 +14,17 @@ from torch.nn.utils.rnn import pad_sequence
 
 from experiments.beds.facts import pararel_facts, prose_loss, recall
 from experiments.harness import Figures, Harness
-from pkm_explore.analysis.facts.answers import answer_logits, as_question
-from pkm_explore.editing import prose
-from pkm_explore.editing.filling import FactRecipe, Filling, empty_fact_model
-from pkm_explore.editing.rewriting import rewrite
+from pkm_explore.analysis.facts.answers import answer_logits, as_question, holding
+from pkm_explore.editing import prose, teaching
+from pkm_explore.editing.fact_tables import as_fact_table
+from pkm_explore.editing.filling import empty_fact_model, fill
+from pkm_explore.editing.practice import FactRecipe
+from pkm_explore.editing.rewriting import EDITING, Target
 from pkm_explore.editing.stretching import stretched
 from pkm_explore.editing.wordings import varied
 from pkm_explore.editing.writer import PASSAGE_TOKENS, common_tokens
-from pkm_explore.models.facts import Fact
+from pkm_explore.errors import UserError
+from pkm_explore.models.facts import Fact, Knowledge
 from pkm_explore.models.fast_copy import fast_copy
 from pkm_explore.models.folder import SHIPPED, base_of
 from pkm_explore.models.graft import Graft
@@ -28,7 +32,8 @@ from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.products import has_bfloat16
 
 CPU = torch.device("cpu")
-UNIT_RATES = {"memory": 1.5, "lora": 2e-3, "full": 1e-4}  # the memory's is its stride, the others' are Adam's
+# The memory's rate is its trust radius, and the others' are Adam's.
+UNIT_RATES = {"memory": 1.5, "lora": 2e-3, "full": 1e-4, "lora_replay": 2e-3, "full_replay": 1e-4}
 RATES = (1 / 9, 1 / 3, 1, 3)  # times the unit
 FACTS_A_STEP, PASSAGES_A_STEP, LORA_RANK = 15, 2, 16
 MOST_PASSES, MOST_MISSED = 30, 1  # a batch is practised until a pass in fresh wordings misses no more facts than this
@@ -58,19 +63,27 @@ def loss_on_prose(harness: Harness, model: LanguageModel) -> float:
     return prose_loss(model, list(harness.valid_documents())[: harness.size(None, 2)], most_tokens=192)
 
 
-def by_memory(batches: Batches, rate: float, guarded: bool, seed: int, sample: float) -> Iterator[LanguageModel]:
-    """The first batch sets the keys. After that only values change, as in `model.learn`."""
-    recipe = FactRecipe(stride=rate, sample=sample, hold_prose=guarded, visits=12, seed=seed)
-    model, _ = Filling(pretrained(), batches[0], recipe, None).run(lambda *_: None)
+def by_memory(batches: Batches, rate: float | None, guarded: bool, seed: int, sample: float) -> Iterator[LanguageModel]:
+    """The first batch is as for `pkm-explore learn`, and the rest as for `model.learn`. With no rate, by default."""
+    first, later = FactRecipe(sample=sample, seed=seed), EDITING
+    if rate is not None:
+        calm_passages = first.calm_passages if guarded else 0
+        first, later = (replace(each, trust_radius=rate, calm_passages=calm_passages) for each in (first, later))
+    model, _ = fill(pretrained(), Knowledge(tuple(batches[0])), first, None, lambda *_: None)
     yield fast_copy(model).model
     for facts in batches[1:]:
-        model = rewrite(model, model.layer(None), None, facts, (), str, stride=rate, hold_prose=guarded).model
+        with suppress(UserError):  # a batch that is refused counts as not learned
+            model = teaching.learn(Target(model, list(model.memories), {}, recipe=later), as_fact_table(facts))
         yield fast_copy(model).model
 
 
-def by_weights(batches: Batches, rate: float, guarded: bool, seed: int, lora: bool) -> Iterator[LanguageModel]:
-    """Adam on the same kinds of wordings, and if `guarded` on the same kind of passages, as the memory gets."""
-    model, chance = trainable(lora), Random(seed)
+def by_weights(batches: Batches, rate: float, guarded: bool, seed: int, method: str) -> Iterator[LanguageModel]:
+    """Adam on the same kinds of wordings, and if `guarded` on the same kind of passages, as the memory gets.
+
+    With replay it gets the memory's other help too: earlier facts are rehearsed, and prompts that fail are retried.
+    """
+    model, chance, replays = trainable(method.startswith("lora")), Random(seed), method.endswith("replay")
+    earlier, failing = list[Fact](), list[Fact]()
     optimizer = torch.optim.Adam([each for each in model.network.parameters() if each.requires_grad], rate, fused=True)
     for facts in batches:
         for _ in range(MOST_PASSES):
@@ -78,6 +91,8 @@ def by_weights(batches: Batches, rate: float, guarded: bool, seed: int, lora: bo
             for start in range(0, len(order), FACTS_A_STEP):
                 worded = [varied(untouched(), fact, chance, reword=1) for fact in order[start : start + FACTS_A_STEP]]
                 loss, misses = answer_loss(model, worded)
+                if rehearsed := chance.sample(earlier, min(len(earlier), FACTS_A_STEP)) + failing[:FACTS_A_STEP]:
+                    loss = loss + answer_loss(model, rehearsed)[0]
                 missed += misses
                 if guarded:
                     subjects = [chance.choice(facts).subject or "" for _ in range(PASSAGES_A_STEP)]
@@ -87,13 +102,17 @@ def by_weights(batches: Batches, rate: float, guarded: bool, seed: int, lora: bo
                 loss.backward()
                 optimizer.step()
             if missed <= MOST_MISSED:
-                break
+                checked = facts + earlier if replays else []
+                verdicts = holding(as_it_is(model), checked)
+                if not (failing := [fact for fact, holds in zip(checked, verdicts, strict=True) if not holds]):
+                    break
+        earlier += facts if replays else []
         yield model
 
 
 def answer_loss(model: LanguageModel, facts: list[Fact]) -> tuple[torch.Tensor, int]:
-    """The mean loss on the answers' tokens, and how many of the facts do not hold."""
-    rows = answer_logits(model, [as_question(model, fact.prompt, fact.answer) for fact in facts])
+    """The mean loss on the answers' tokens and a full stop, and how many of the facts do not hold."""
+    rows = answer_logits(model, [as_question(model, fact.prompt, f"{fact.answer}.") for fact in facts])
     missed = rows.questions[rows.logits.argmax(1) != rows.targets].unique()
     return F.cross_entropy(rows.logits, rows.targets), len(missed)
 
@@ -136,17 +155,17 @@ def drift(model: LanguageModel, passages: list[str], chance: Random) -> torch.Te
 
 
 def measure(
-    pararel: Path, harness: Harness, method: str, guarded: bool, rate: float, seed: int, batches: int
+    pararel: Path, harness: Harness, method: str, guarded: bool, seed: int, batches: int, rate: float | None = None
 ) -> Figures:
     size = harness.size(30, 3)
     worded = pararel_facts(pararel, size * batches, seed)
     facts = [fact.given for fact in worded]
     parts = [facts[start : start + size] for start in range(0, len(facts), size)]
-    rate, before = rate * UNIT_RATES[method], loss_before(harness)
-    if method == "memory":
+    rate, before = rate and rate * UNIT_RATES[method], loss_before(harness)
+    if rate is None or method == "memory":
         stages = by_memory(parts, rate, guarded, seed, sample=harness.size(0.5, 0.03))
     else:
-        stages = by_weights(parts, rate, guarded, seed, lora=method == "lora")
+        stages = by_weights(parts, rate, guarded, seed, method)
     seconds, at_once = 0.0, []
     for part in parts:
         began = time.process_time()
@@ -170,7 +189,7 @@ def as_it_is(model: LanguageModel) -> LanguageModel:
 
 
 def run(harness: Harness, pararel: Path, method: str = "") -> None:
-    """`method` picks one of memory, lora and full."""
+    """`method` picks one of memory, lora, full, lora_replay, full_replay and defaults."""
     variants = [
         {"method": name, "guarded": guarded, "batches": harness.size(10, 2), "text": harness.text_digest}
         for name in UNIT_RATES
@@ -179,3 +198,6 @@ def run(harness: Harness, pararel: Path, method: str = "") -> None:
     ]
     own = partial(measure, pararel)
     harness.repeat(own, harness.tune(own, variants, RATES, by="cost", batches=2))
+    if method in ("", "defaults"):
+        settings = {"method": "defaults", "guarded": True, "batches": harness.size(10, 2), "text": harness.text_digest}
+        harness.repeat(own, [settings])

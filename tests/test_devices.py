@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 import pkm_explore as pkm
 from pkm_explore.editing.fact_tables import as_fact_table
-from pkm_explore.editing.filling import FactRecipe
+from pkm_explore.editing.practice import FactRecipe
 from pkm_explore.memory.config import QUERY_NORMS
 from pkm_explore.memory.gradient import TableGradient
 from pkm_explore.models import base_places
@@ -176,6 +176,6 @@ def test_a_graft_is_trained(base, documents, gpu, tmp_path):
 
 def test_facts_are_learned(base, gpu, tmp_path):
     facts = as_fact_table([pkm.Fact("The old crow", " eats", "crow")])
-    recipe = FactRecipe(sub_keys=64, key_dim=32, visits=2, repairs=1, settling=1, sample=0.02, context=16)
+    recipe = FactRecipe(sub_keys=64, key_dim=32, visits=2, sample=0.02, context=16)
     learn(base, 0, recipe, LearningRun(facts, tmp_path / "facts", [TEXT], device=str(gpu), index=False))
     assert pkm.load(tmp_path / "facts", str(gpu)).attribute("The old crow", " eats").slots

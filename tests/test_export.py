@@ -8,15 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
-import torch
 
 import pkm_explore as pkm
 from pkm_explore.analysis.reading.token_report import report_token, report_tokens
 from pkm_explore.api import exporting
 from pkm_explore.api.exporting import exported_page
-from pkm_explore.editing.rewriting import recording
 from pkm_explore.errors import UserError
-from pkm_explore.models.facts import Knowledge
 from pkm_explore.views.token_view import reading_strip
 
 TEXT = "She sailed from the United States."
@@ -155,21 +152,20 @@ def test_a_page_shows_what_edits_do_but_not_what_they_were(tiny):
     assert prediction in views_of(private)[0, None] and prediction not in views_of(exported_page(tiny, "In"))[0, None]
 
 
+def test_nothing_on_a_default_page_depends_on_what_was_taught(tiny):
+    text = "Ana Pell lives in"
+    one, other = (tiny.teach(text, answer) for answer in (" London", " Paris"))
+    assert exported_page(one, text) == exported_page(other, text) and "taught it" in exported_page(one, text)
+    assert views_of(exported_page(one, text)) == views_of(exported_page(tiny, text))
+    assert "London" in "".join(views_of(exported_page(one, text, include_private=True)).values())
+
+
 @pytest.mark.hub
-def test_only_the_shipped_facts_are_named(atlas):
+def test_only_the_shipped_facts_are_public(atlas):
     shipped = everything_in(exported_page(atlas, "In Kenya"))
     assert "Nairobi" in shipped and "GeoNames" in shipped
-    own = everything_in(exported_page(replace(atlas, folder=None), "In Kenya"))
-    assert "Nairobi" not in own and "not named on this page" in own
-
-    # A new subject takes slots that were empty, and an old one gets one more fact.
-    empty = atlas.trace("In Kenya").strongest(0)[0][0]
-    facts = (pkm.Fact("Zorblat earns", " 90,000", "Zorblat"), pkm.Fact("My spy in Kenya is", " Quill", "Kenya"))
-    edited = atlas.add_to_values([empty], torch.ones_like(atlas.values([empty])))
-    edited = replace(edited, core=recording(edited.core, Knowledge(facts, {empty: ("zorblat",)})))
-    public, private = (everything_in(exported_page(edited, "In Kenya", None, flag)) for flag in (False, True))
-    for secret in ("Zorblat", "90,000", "Quill"):
-        assert secret in private and secret.casefold() not in public.casefold()
+    with pytest.raises(UserError, match="weights hold your own facts"):
+        exported_page(replace(atlas, folder=None), "In Kenya")
 
 
 @pytest.mark.browser

@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from pkm_explore.api.exporting import exported_page, private_parts
+from pkm_explore.api.exporting import exported_page, is_all_private, private_parts
 from pkm_explore.errors import UserError
 from pkm_explore.text.page_limits import check_page_text
 from pkm_explore.views.picture import heading, note
@@ -28,7 +28,10 @@ def page_download(visit: Visit) -> None:
 
     about = "One file in which anyone can click this text's tokens and their top slots, with no server or network."
     buttons = {"Download as a web page": False}
-    if left_out := private_parts(model, layer):
+    if is_all_private(model):
+        about += " This model's weights hold its owner's facts, which any page of it could give away."
+        buttons = {"Download with what may be private": True}
+    elif left_out := private_parts(model, layer):
         about += f" It leaves out what may be private: {'; '.join(left_out)}."
         buttons["Download with what may be private"] = True
     show("export", title, note(f"{about} A long text takes a while."))

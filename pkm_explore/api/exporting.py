@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from pkm_explore.analysis.facts.withholding import PublicSlots, withholding
+from pkm_explore.analysis.facts.withholding import has_private_weights, has_shipped_weights, was_taught, withholding
 from pkm_explore.analysis.reading.token_report import PAGE, report_tokens, telling_token, token_with_facts
 from pkm_explore.analysis.reading.trace import trace_tokens
 from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
 from pkm_explore.api.model import Model
 from pkm_explore.errors import UserError
-from pkm_explore.models.folder import SHIPPED
 from pkm_explore.models.tokenizer import Tokens
 from pkm_explore.progress import progress_bar
 from pkm_explore.text.new_files import new_file
@@ -25,8 +24,8 @@ from pkm_explore.wording import counted
 def export(model: Model, text: str, path: str | Path, layer: int | None = None, include_private: bool = False) -> None:
     """Write a new HTML file in which any token of the text, and any of its top slots, can be clicked.
 
-    It needs no server and no network. Its figures are those of the model with its edits. Unless `include_private` is
-    set, it quotes neither the passages of an index that you built, nor your own facts, nor what your edits were.
+    It needs no server and no network. Unless `include_private` is set, it quotes no passage of an index that you
+    built, and nothing on it depends on what you have taught the model.
     """
     path = Path(path).expanduser()
     check_page_name(path)
@@ -47,8 +46,8 @@ def exported_page(
     if not tokens.ids:
         raise UserError("The text is empty")
     check_page_text(text, len(tokens.ids))
-    slots = model.slots(layer) if include_private else _public_slots(model, layer)
-    above = introduction(model.name, slots, len(model.edits))
+    slots = _shown_slots(model, layer, include_private)
+    above = introduction(model.name, slots, len(slots.model.edits.history))
     below = reading_guide(slots, listing_order(model, slots)) + about_model(model, layer, include_private)
     views = token_views(model, slots, tokens)
     if show_progress:
@@ -90,11 +89,16 @@ def listing_order(model: Model, slots: Slots) -> str:
 def private_parts(model: Model, layer: int | None = None) -> list[str]:
     """In words, what a page leaves out unless it is told to include it."""
     has = {
-        "the passages of the slot index": _public_slots(model, layer).passages_withheld,
-        "the facts that the model was given": bool(model.core.stored_knowledge.facts) and not _is_shipped(model),
-        "what the edits were": bool(model.edits or model.core.edits.knowledge.facts),
+        "the passages of the slot index": withholding(model.slots(layer)).passages_withheld,
+        "the model's edits, which taught it something": was_taught(model.core),
+        "what the edits were": bool(model.edits) and not was_taught(model.core),
     }
     return [part for part, is_there in has.items() if is_there]
+
+
+def is_all_private(model: Model) -> bool:
+    """Whether its weights hold its owner's facts, so that a page can be made only with `include_private`."""
+    return has_private_weights(model.core, model.folder)
 
 
 def about_model(model: Model, layer: int | None = None, include_private: bool = False) -> str:
@@ -104,13 +108,16 @@ def about_model(model: Model, layer: int | None = None, include_private: bool = 
         notes.append(f"Its {counted(len(model.edits), 'edit')}: {'; '.join(model.edits)}.")
     if not include_private and (left_out := private_parts(model, layer)):
         notes.append(f"This page leaves out what may be private: {'; '.join(left_out)}.")
-    slots = model.slots(layer) if include_private else _public_slots(model, layer)
-    return "".join(map(note, [*notes, *source_notes(slots, _is_shipped(model))]))
+    sources = source_notes(_shown_slots(model, layer, include_private), has_shipped_weights(model.folder))
+    return "".join(map(note, [*notes, *sources]))
 
 
-def _public_slots(model: Model, layer: int | None) -> PublicSlots:
-    return withholding(model.slots(layer), facts_are_public=_is_shipped(model))
-
-
-def _is_shipped(model: Model) -> bool:
-    return model.folder in SHIPPED.values()
+def _shown_slots(model: Model, layer: int | None, include_private: bool) -> Slots:
+    if include_private:
+        return model.slots(layer)
+    if is_all_private(model):
+        raise UserError(
+            "This model's weights hold your own facts, and any page of it could give them away",
+            settings=["include_private"],
+        )
+    return withholding(model.slots(layer))

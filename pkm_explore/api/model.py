@@ -26,8 +26,9 @@ from pkm_explore.analysis.windows import batched, memory_calls, windows_of
 from pkm_explore.api import saving
 from pkm_explore.api.arguments import as_facts, as_list, as_texts, is_many, one_for_each, whole_number
 from pkm_explore.editing import teaching
-from pkm_explore.editing.fact_tables import FactTable, as_fact_table
+from pkm_explore.editing.fact_tables import FactTable, as_fact_table, prose_in
 from pkm_explore.editing.review import TeachingReview, review_teaching
+from pkm_explore.editing.rewriting import Target
 from pkm_explore.errors import UserError
 from pkm_explore.memory import LookupSteps, MemoryConfig, ProductKeyMemory
 from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes, write_edits
@@ -293,7 +294,7 @@ class Model:
         return locate(self.core, self.indexes, prompt, answer, count)
 
     def knows(self, facts: Iterable[Fact]) -> list[bool]:
-        """For each fact, whether every token of its answer is the first choice. A leading space may be left out."""
+        """For each fact, whether the model gives its answer and then ends it. A leading space may be left out."""
         typed = as_facts(facts)
         for fact in typed:
             checked_question(self.core, fact.prompt, fact.answer)
@@ -303,17 +304,23 @@ class Model:
         return [holds[one] or holds[other] for one, other in zip(typed, with_space, strict=True)]
 
     def teach(
-        self, prompt: str, answer: str, keep: Sequence[str] = (), layer: int | None = None, subject: str | None = None
+        self,
+        prompt: str,
+        answer: str,
+        keep: Sequence[str] = (),
+        layer: int | None = None,
+        subject: str | None = None,
+        replace: Fact | str | Iterable[Fact | str] | None = None,
     ) -> "Model":
         """A model that continues `prompt` with `answer`. Earlier facts, and the prompts in `keep`, keep their answers.
 
         The answer is taken as typed, so a new word needs its space: " Rome". `subject` is the part of the prompt that
-        the fact is about, and is worked out if it is not given. A fact that cannot be taught raises an error.
+        the fact is about, and is worked out if it is not given. The fact takes the place of a stored one only if it
+        has that one's prompt, or if `replace` names it. A fact that cannot be taught raises an error.
         """
-        layer = self.core.layer(layer)
-        keep = list(keep) if is_many(keep) else keep
-        core = teaching.teach(self.core, layer, self.indexes.get(layer), Fact(prompt, answer, subject), keep)
-        return self if core is self.core else replace(self, core=core)
+        keep, fact = list(keep) if is_many(keep) else keep, Fact(prompt, answer, subject)
+        replaced = [] if replace is None else [replace] if isinstance(replace, Fact) else as_list(replace)
+        return self._with_core(teaching.teach(self._target(layer), fact, keep, replaced))
 
     def learn(
         self,
@@ -321,14 +328,21 @@ class Model:
         layer: int | None = None,
         progress: Callable[[float], Any] | None = None,
     ) -> "Model":
-        """A model that has learned many facts at once, from a list or a table's path. Answers need no leading space.
+        """A model that has learned a list of facts, a table or sheet at a path, or some prose, as one edit.
 
-        `progress` is told the share of the work that is done. By default a bar shows it.
+        `progress` is told the share of the work that is done, and may raise an error to stop it. By default a bar
+        shows it. Answers need no leading space.
         """
-        layer, table = self.core.layer(layer), as_fact_table(facts)
         with StageBars() as bars:
-            report = progress or partial(bars.show, "Learning")
-            return replace(self, core=teaching.learn(self.core, layer, self.indexes.get(layer), table, report))
+            target = replace(self._target(layer), progress=progress or partial(bars.show, "Learning"))
+            if (text := prose_in(facts)) is not None:
+                return self._with_core(teaching.learn_prose(target, text))
+            table = as_fact_table(as_facts(facts) if hasattr(facts, "to_records") else facts)
+            return self._with_core(teaching.learn(target, table))
+
+    def forget(self, prompt: str | Fact, layer: int | None = None) -> "Model":
+        """A model without the stored fact that has this prompt, in any of its wordings. The subject's others stay."""
+        return self._with_core(teaching.forget(self._target(layer), prompt))
 
     def save(self, folder: str | Path, quote_text: bool = False) -> None:
         """Write a new model folder that `load` opens with the same index and edits. Nothing is ever overwritten.
@@ -371,6 +385,14 @@ class Model:
         """This model with the edits of a file, or of a file's bytes, in place of its own."""
         content = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
         return replace(self, core=replace(self.core, edits=edits_from_bytes(self.core, content)))
+
+    def _target(self, layer: int | None) -> Target:
+        """An edit may use every memory, unless it is told one."""
+        first = self.core.layer(layer)
+        return Target(self.core, self.layers if layer is None else [first], self.indexes)
+
+    def _with_core(self, core: LanguageModel) -> "Model":
+        return self if core is self.core else replace(self, core=core)
 
     def _ids(self, text: Text) -> list[int]:
         return text.ids if isinstance(text, Tokens) else self.tokenizer.encode([text])[0]

@@ -4,17 +4,23 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from pkm_explore.analysis.facts.withholding import has_shipped_weights
 from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.analysis.slot_index.index_file import index_files, indexes_from
+from pkm_explore.editing.erasing import with_edits_merged, with_facts_blanked
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import pack, unpack, write_atomically
 from pkm_explore.models.fingerprints import fingerprints, was_made_for
+from pkm_explore.models.folder import CARD
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.output_folder import claim
 from pkm_explore.models.pretrained_network import PretrainedNetwork
 from pkm_explore.models.transformer import Transformer
 from pkm_explore.text.new_files import check_new
+from pkm_explore.training.card import card_of_copy, read_card
 from pkm_explore.training.storing import write_copy
+
+MERGED = b"\nEdits have been merged into this copy's weights. The figures above are from before that.\n"
 
 
 def save(
@@ -39,7 +45,16 @@ def save(
             "Save your module as you usually do, the edits with save_edits and the index with save_index"
         )
     quote_text = quote_text or any(index.shareable for index in indexes.values())
+    taught, card = model.edits.knowledge, None
+    is_corrected = any(model.knowledge.by_prompt.get(fact.prompt) != fact for fact in model.stored_knowledge.facts)
+    if taught.erased or (is_corrected and not has_shipped_weights(original)):
+        stored, now = model.stored_knowledge, model.knowledge
+        indexes = {layer: with_facts_blanked(index, stored, now) for layer, index in indexes.items()}
+        # The original's twin and snapshots know the fact too, so only its card comes along.
+        model, card, original = with_edits_merged(model), original and read_card(original), None
     with claim(Path(folder).expanduser()) as output:
+        if card:
+            write_atomically(output.draft / CARD, card_of_copy(card, model).replace(MERGED, b"") + MERGED)
         write_copy(output, model, indexes, original, quote_text, files)
 
 

@@ -9,13 +9,15 @@ from typer import Argument, Option
 from pkm_explore.cli.building import Out, Resume, Seed, command_as_typed, invite, resumable
 from pkm_explore.cli.inspecting import figure_table
 from pkm_explore.cli.options import Device, Encoding, Field
+from pkm_explore.errors import UserError
 from pkm_explore.text.reading import read_documents
 
 
 def learn(
     base: Annotated[str, Argument(help="A pretrained model, such as distilgpt2: its name on the hub, or its folder.")],
     facts: Annotated[
-        list[Path], Argument(help="CSV, TSV or JSON Lines with the columns prompt, answer and perhaps subject.")
+        list[Path],
+        Argument(help="Tables with the columns prompt and answer, or sheets with subjects in the first column."),
     ],
     out: Out,
     layer: Annotated[
@@ -31,8 +33,8 @@ def learn(
 ) -> None:
     """Add a memory to a frozen pretrained model, and write a table of facts into it."""
     from pkm_explore.editing.fact_tables import read_facts
-    from pkm_explore.editing.filling import FactRecipe
-    from pkm_explore.editing.teaching import listed
+    from pkm_explore.editing.practice import FactRecipe
+    from pkm_explore.editing.teaching import as_lines
     from pkm_explore.training import learning
 
     table, held_out = read_facts(facts, encoding), read_documents([valid], field, encoding) if valid else None
@@ -42,6 +44,8 @@ def learn(
     if figures:
         print(figure_table(figures.rows()))
     if figures and figures.failed:
-        print(f"\nNot learned (all are in {out / learning.FAILURES}):\n{listed(figures.failed)}")
+        print(f"\nNot learned (all are in {out / learning.FAILURES}):\n{as_lines(figures.failed)}")
     sys.stdout.flush()
+    if figures and not figures.recall:
+        raise UserError(f"Not one row was learned, so the model in {out} knows none of these facts")
     invite(out)

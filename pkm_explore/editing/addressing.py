@@ -16,10 +16,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pkm_explore.editing import prose
-from pkm_explore.editing.phrases import Phrase, decoys, in_context, last_inputs, name_phrases, phrases_of, prose_inputs
+from pkm_explore.editing.near_misses import near_misses
+from pkm_explore.editing.phrases import Phrase, in_context, last_inputs, phrase_named, phrases_of, prose_inputs
 from pkm_explore.errors import UserError
 from pkm_explore.memory import MemoryConfig, product_topk
-from pkm_explore.models.facts import Fact
+from pkm_explore.models.facts import Fact, phrase_of
 from pkm_explore.models.fast_copy import fast_copy
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.products import has_bfloat16
@@ -27,7 +28,7 @@ from pkm_explore.products import has_bfloat16
 SHARPNESS = 30  # a half's score is its cosine with a sub-key, times this
 TOO_COMMON = 4e-5  # of all tokens of prose
 DIRECTIONS = 512  # of the input that queries are made from
-CONTEXTS, EPOCHS, BATCH, RATE = 12, 10, 512, 0.03
+CONTEXTS, EPOCHS, LEAST_STEPS, BATCH, RATE = 12, 10, 40, 512, 0.03
 
 
 class Samples(NamedTuple):
@@ -46,6 +47,7 @@ def address(
     `size` scales how much prose is read. `progress` is told the share of the work that is done.
     """
     memory, chance = model.memories[layer], Random(seed)
+    _corner(len({phrase_of(fact.subject) for fact in facts}), memory.config)  # to refuse too many at once
     passages = model.tokenizer.encode([prose.passage(chance, 160) for _ in range(int(4000 * size))])
     counts = Counter(token for ids in passages for token in ids)
     most = TOO_COMMON * counts.total()
@@ -54,9 +56,9 @@ def address(
     samples = _sample(fast_copy(model).model, layer, phrases, passages[: len(passages) // 4], size, chance)
     progress(0.5)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         search = _KeyTrainer(samples, len(phrases), corner, memory.config)
-        search.train(max(EPOCHS * CONTEXTS * len(phrases) // BATCH, int(80 * size)), progress)
+        search.train(max(EPOCHS * CONTEXTS * len(phrases) // BATCH, LEAST_STEPS), progress)
 
     # Rounded to 16 bits now, since that is how they are stored.
     weight = (search.basis @ search.projection.detach()).T.half().float()
@@ -77,12 +79,16 @@ def _corner(phrases: int, config: MemoryConfig) -> int:
 def _sample(
     model: LanguageModel, layer: int, phrases: list[Phrase], passages: list[list[int]], size: float, chance: Random
 ) -> Samples:
-    names = name_phrases(model, int(500 * size), {phrase.text for phrase in phrases}, chance)
+    taken, own_names = {phrase.text for phrase in phrases}, [phrase.name for phrase in phrases if phrase.name]
+    from_prose = dict.fromkeys(prose.some_name(chance) for _ in range(int(600 * size)))  # may be subjects one day
+    names = [phrase_named(model, name) for name in from_prose if phrase_of(name) not in taken]
     counts = [CONTEXTS] * len(phrases) + [4] * len(names)
     owners = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
     everyone = phrases + names
     inputs = last_inputs(model, layer, [in_context(model, everyone[owner], chance) for owner in owners.tolist()])
-    misses = decoys(model, phrases, names, max(4 * len(phrases), int(2000 * size)), chance)
+    each = max(4, int(2000 * size) // len(phrases))
+    made_up = [miss for name in own_names for miss in near_misses(model, name, each, chance, own_names)]
+    misses = [phrase_named(model, miss) for miss in made_up if phrase_of(miss) not in taken]
     near = last_inputs(model, layer, [in_context(model, miss, chance) for miss in misses])
     near = torch.cat([near, inputs[owners >= len(phrases)]])
     ordinary = prose_inputs(model, layer, passages, phrases)

@@ -4,7 +4,6 @@ Left alone, "Bloristan" and "Zemistan" would read nearly the same slots. So we p
 quiet column of one head's grid, and change those two sub-keys so that they win for the phrase, but not its near misses.
 """
 
-from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
@@ -15,8 +14,16 @@ from torch import Tensor
 
 from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.editing import prose
-from pkm_explore.editing.near_misses import near_misses
-from pkm_explore.editing.phrases import Phrase, in_context, last_calls, last_inputs, phrases_of, prose_inputs
+from pkm_explore.editing.near_misses import Rivals, near_misses
+from pkm_explore.editing.phrases import (
+    Phrase,
+    in_context,
+    last_calls,
+    last_inputs,
+    near_miss_texts,
+    phrases_of,
+    prose_inputs,
+)
 from pkm_explore.editing.writer import COMMON_TOKENS
 from pkm_explore.errors import UserError
 from pkm_explore.models.edits import ChangedKeys
@@ -47,12 +54,14 @@ def with_newcomers(
     if not phrases:
         return model, []
     places, edits = _quiet_places(model, layer, index, len(phrases)), model.edits
-    known = ChainMap(Knowledge(tuple(facts)).by_subject, model.knowledge.by_subject)
+    known = Rivals(fact.subject or "" for fact in (*facts, *model.knowledge.facts))
     readers, n = dict[int, tuple[str, ...]](), memory.config.sub_keys
     for phrase, (head, row, column) in zip(phrases, places, strict=True):
         count = SUBJECT_CONTEXTS if phrase.text in subjects else PIECE_CONTEXTS
         texts = [in_context(model, phrase, chance) for _ in range(count)]
-        texts += near_misses(model, phrase, known, MISSES_A_CONTEXT * count, chance)
+        rivals = [name for name in known.of(phrase.name, count // 6) if not phrase_of(name).endswith(phrase.text)]
+        names = 2 * rivals + near_misses(model, phrase.name, MISSES_A_CONTEXT * count, chance, rivals)
+        texts += near_miss_texts(model, phrase, names, chance)
         queries = memory.queries(last_inputs(fast, layer, texts))
         kinds = queries[:count], queries[count:], _queries_of_prose(model, layer)
         own, misses, ordinary = (kind[:, head].unflatten(1, (2, -1)).transpose(0, 1) for kind in kinds)

@@ -27,11 +27,15 @@ _BEFORE_NO_SPACE = ["\n", ' "', " ("]
 class Phrase:
     """A subject, or the beginning of an answer of several tokens. Its last token is the one that reads its slots."""
 
-    text: str
+    name: str
     spellings: list[Ids] = field(default_factory=list)
     """Its tokens, after a space and without one."""
     uses: list[Ids] = field(default_factory=list)
     """The facts' own prompts, up to the end of the phrase."""
+
+    @property
+    def text(self) -> str:
+        return phrase_of(self.name)
 
 
 def phrases_of(model: LanguageModel, facts: Sequence[Fact], common: Container[int]) -> list[Phrase]:
@@ -39,7 +43,7 @@ def phrases_of(model: LanguageModel, facts: Sequence[Fact], common: Container[in
     found: dict[str, Phrase] = {}
 
     def note(text: str, spellings: list[list[int]], use: list[int]) -> None:
-        phrase = found.setdefault(phrase_of(text), Phrase(phrase_of(text)))
+        phrase = found.setdefault(phrase_of(text), Phrase(text.strip()))
         phrase.spellings += [tuple(ids) for ids in spellings if tuple(ids) not in phrase.spellings]
         phrase.uses.append(tuple(use))
 
@@ -63,26 +67,15 @@ def through_subject(model: LanguageModel, fact: Fact) -> list[int]:
     return tokens.ids
 
 
-def name_phrases(model: LanguageModel, count: int, taken: set[str], chance: Random) -> list[Phrase]:
-    """Names from prose. They stand for the subjects that may be taught later."""
-    names = dict.fromkeys(prose.some_name(chance) for _ in range(2 * count))
-    fresh = [name for name in names if phrase_of(name) not in taken][:count]
-    return [Phrase(name, [tuple(ids) for ids in model.tokenizer.encode([name, f" {name}"])]) for name in fresh]
+def phrase_named(model: LanguageModel, name: str) -> Phrase:
+    return Phrase(name, [tuple(ids) for ids in model.tokenizer.encode([name, f" {name}"])])
 
 
-def decoys(
-    model: LanguageModel, phrases: list[Phrase], names: list[Phrase], count: int, chance: Random
-) -> list[Phrase]:
-    """Near misses: the start of one name with the end of another. Without them, "Karzistan" would read as Pakistan."""
-    taken = {phrase.text for phrase in phrases}
-    made = []
-    for _ in range(count):
-        start = chance.choice(chance.choice(chance.choice([phrases, phrases, names])).spellings)
-        end = chance.choice(chance.choice(chance.choice([phrases, phrases, phrases, names])).spellings)
-        ids = start[: chance.randint(1, max(len(start) - 1, 1))] + end[chance.randint(1, max(len(end) - 1, 1)) :]
-        if len(end) > 1 and (text := phrase_of(model.tokenizer.decode(list(ids)))) not in taken:
-            made.append(Phrase(text, [ids]))
-    return made
+def near_miss_texts(model: LanguageModel, phrase: Phrase, names: list[str], chance: Random) -> list[Ids]:
+    """The names in the same kinds of context as the phrase, its own prompts included, so that context tells nothing."""
+    starts = [use[: -len(ids)] for use in phrase.uses for ids in phrase.spellings if use[-len(ids) :] == ids]
+    spellings = map(tuple, model.tokenizer.encode([f" {name}" for name in names]))
+    return [in_context(model, Phrase("", [ids], [start + ids for start in starts]), chance) for ids in spellings]
 
 
 def in_context(model: LanguageModel, phrase: Phrase, chance: Random) -> Ids:

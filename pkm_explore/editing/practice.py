@@ -1,42 +1,55 @@
-"""Practise facts, in fresh wordings each time, until they come out right several times running."""
+"""Practise facts on a fact memory, in fresh wordings each time, until they come out right several times running."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-from pkm_explore.analysis.facts.answers import as_question
+from pkm_explore.analysis.facts.answers import Goal, goal_of
 from pkm_explore.editing import prose
-from pkm_explore.editing.wordings import varied
-from pkm_explore.editing.writer import Goal, Writer
-from pkm_explore.models.facts import Fact
+from pkm_explore.editing.checks import Check
+from pkm_explore.editing.wordings import Wordings, varied
+from pkm_explore.editing.writer import Writer
+from pkm_explore.models.facts import phrase_of
 from pkm_explore.models.language_model import LanguageModel
 
 GOALS_A_STEP = 48
 CALM_DRIFT = 2.0  # nats over a passage
-ENOUGH_WORDINGS = 3  # with fewer, we make up some more
+REPAIR_VISITS = 4
+
+
+@dataclass(frozen=True)
+class FactRecipe:
+    sub_keys: int = 512
+    heads: int = 4
+    k: int = 4
+    key_dim: int = 256
+    context: int = 256
+    """Most tokens that the finished model is given at once."""
+    margin: float = 3.0
+    """By how much an answer's logit should lead. A wide lead carries over to other wordings, and spills into prose."""
+    trust_radius: float = 0.8
+    """The longest step."""
+    visits: int = 27
+    """Most times that a subject is practised before the first check."""
+    tries: int = 2
+    """Fresh wordings of a fact at each visit."""
+    calm_passages: int = 4
+    """Most passages about a subject that must be left nearly as they were. With 0, no prose is held still."""
+    sample: float = 1.0
+    """Scales how much prose is read to set the keys, to measure, and to index."""
+    seed: int = 0
 
 
 @dataclass
 class Drill:
     """One fact to learn or to keep."""
 
-    wordings: list[Fact]
+    wordings: Wordings
     margin: float
-    tries: int
-    """How many fresh wordings each visit tries. With 0, only `insisted` is practised."""
     streak_wanted: int
-    insisted: list[Fact] = field(default_factory=list)
-    """Wordings that every visit includes exactly as they are."""
-    softness: float = 1.0
-    ends: bool = False
-    """Both as for a `Goal`."""
     streak: int = 0
     """Wordings that have come out right since the last miss."""
-
-    @property
-    def mastered(self) -> bool:
-        return self.streak >= self.streak_wanted
 
 
 @dataclass
@@ -47,99 +60,123 @@ class Topic:
     drills: list[Drill]
     calm_wanted: int
     """Passages about the subject that must be left nearly as they were. Until then, every visit holds one still."""
-    passage_chance: float = 0.0
-    """That a visit holds one still after that."""
-    kept: list[Goal] = field(default_factory=list)
-    """Other prompts, which must go on giving the answers that they gave."""
-    look_alikes: list[list[int]] = field(default_factory=list)
-    """Other prompts, whose predictions should move as little as they can."""
+    insisted: list[Goal] = field(default_factory=list)
+    """Every visit includes these exactly as they are."""
     visits: int = 0
     calm: int = 0
-    kept_hold: bool = True
+    insisted_met: bool = True
 
     @property
     def mastered(self) -> bool:
-        return self.calm >= self.calm_wanted and self.kept_hold and all(drill.mastered for drill in self.drills)
+        is_drilled = all(drill.streak >= drill.streak_wanted for drill in self.drills)
+        return is_drilled and self.calm >= self.calm_wanted and self.insisted_met
 
 
-def calm_passages_for(model: LanguageModel, subject: str) -> int:
+class Practice:
+    def __init__(
+        self, writer: Writer, new: Sequence[Wordings], kept: Sequence[Wordings], recipe: FactRecipe, progress: Callable
+    ) -> None:
+        """`kept` are earlier facts of the same subjects. `progress` is told the share of the work that is done."""
+        self.writer, self.recipe, self.progress, self.passes = writer, recipe, progress, 0
+        self.topics: dict[str, Topic] = {}
+        for wordings in new:
+            variety = len(wordings.listed) + len(wordings.borrowed) + 10 * (wordings.cell is not None)
+            self._add(Drill(wordings, recipe.margin, streak_wanted=min(3 + variety, 14)))
+        for wordings in kept:
+            self._add(Drill(wordings, recipe.margin / 2, streak_wanted=2))
+
+    def train(self, number: int, insisted: list[Check], after_pass: Callable[[], Any] | None = None) -> None:
+        """The first round practises everything. A later one practises what failed its check, as it is worded."""
+        if number:
+            self._insist_on(insisted)
+        last = self.passes + REPAIR_VISITS if number else self.recipe.visits
+        while self.passes < last and (topics := [topic for topic in self.topics.values() if not topic.mastered]):
+            chance = Random(f"{self.recipe.seed} {self.passes}")
+            for batch in self._batches(topics, chance):
+                self._visit(batch, chance)
+                left = sum(4 / (topic.visits + 4) for topic in topics if not topic.mastered)  # a guess
+                self.progress(1 - left / len(self.topics))
+            self.passes += 1
+            if after_pass:
+                after_pass()
+
+    def state(self) -> dict[str, Any]:
+        topics = self.topics.values()
+        scores = [[topic.visits, topic.calm, *(drill.streak for drill in topic.drills)] for topic in topics]
+        return {"passes": self.passes, "scores": scores}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.passes = state["passes"]
+        for topic, (visits, calm, *streaks) in zip(self.topics.values(), state["scores"], strict=True):
+            topic.visits, topic.calm = visits, calm
+            for drill, streak in zip(topic.drills, streaks, strict=True):
+                drill.streak = streak
+
+    def _add(self, drill: Drill) -> None:
+        subject = drill.wordings.subject
+        if phrase_of(subject) not in self.topics:
+            calm_wanted = min(_fame(self.writer.fast.model, subject), self.recipe.calm_passages)
+            self.topics[phrase_of(subject)] = Topic(subject, [], calm_wanted)
+        self.topics[phrase_of(subject)].drills.append(drill)
+
+    def _insist_on(self, checks: list[Check]) -> None:
+        for topic in self.topics.values():
+            topic.calm_wanted, topic.insisted = 0, []
+            for drill in topic.drills:
+                drill.streak_wanted = 0
+        for check in checks:  # one that is about another subject needs no drills beside it
+            topic = self.topics.setdefault(phrase_of(check.fact.subject), Topic("", [], 0))
+            topic.insisted.append(check.goal)
+            topic.insisted_met = False
+        self.writer.passage_slack *= 5  # the facts come first
+
+    def _visit(self, batch: list[Topic], chance: Random) -> None:
+        model, goals, owners, watched = self.writer.fast.model, list[Goal](), list[Drill | Topic](), list[Topic]()
+        for topic in batch:
+            for drill in topic.drills:
+                for _ in range(self.recipe.tries if drill.streak < drill.streak_wanted else 1):
+                    reword = 0.25 if drill.wordings.is_varied else 1.0
+                    fact = varied(model, drill.wordings.any(chance), chance, reword)
+                    goal = goal_of(model, fact, drill.margin, drill.wordings.avoid)
+                    if sum(map(len, goal.question)) < model.context:
+                        goals.append(goal)
+                        owners.append(drill)
+            goals += topic.insisted
+            owners += [topic] * len(topic.insisted)
+            # Before the first step there is no drift to find. The more facts, the larger the rows and their drift.
+            wants_passage = topic.calm < topic.calm_wanted or chance.random() < 0.15 * len(topic.drills)
+            if wants_passage and topic.visits and self.recipe.calm_passages:
+                watched.append(topic)
+            topic.visits, topic.insisted_met = topic.visits + 1, True
+        if not goals:
+            return
+        passages = model.tokenizer.encode([prose.passage_about(topic.subject, chance) for topic in watched])
+        leads, drifts = self.writer.step(goals, passages)
+        # Misses come last, so that one miss ends a streak whatever else the visit got right.
+        for lead, owner in sorted(zip(leads, owners, strict=True), key=lambda pair: -pair[0]):
+            if isinstance(owner, Topic):
+                owner.insisted_met = lead > 0
+            else:
+                owner.streak = owner.streak + 1 if lead > owner.margin / 6 else 0
+        for topic, drift in zip(watched, drifts, strict=True):
+            topic.calm = topic.calm + 1 if drift < CALM_DRIFT else max(topic.calm - 1, 0)
+
+    def _batches(self, topics: list[Topic], chance: Random) -> Iterator[list[Topic]]:
+        batch, size = [], 0
+        for topic in chance.sample(topics, len(topics)):
+            batch.append(topic)
+            size += len(topic.insisted) + self.recipe.tries * len(topic.drills)
+            if size >= GOALS_A_STEP:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+
+def _fame(model: LanguageModel, subject: str) -> int:
     """The more often prose names a subject, the more a stray effect of its rows would cost.
 
     Our prose lacks many well-known names, but a tokenizer spells those in few tokens.
     """
     pieces = len(model.tokenizer.encode([f" {subject}"])[0])
-    return min(len(prose.mentions(subject)) // 3, 30) + {1: 3, 2: 1}.get(pieces, 0)
-
-
-def group_wordings(facts: Sequence[Fact]) -> list[list[Fact]]:
-    """Of one subject, the rows with the same answer."""
-    groups: dict[str, list[Fact]] = {}
-    for fact in facts:
-        groups.setdefault(fact.answer, []).append(fact)
-    return list(groups.values())
-
-
-def practise_once(
-    writer: Writer,
-    topics: Sequence[Topic],
-    chance: Random,
-    progress: Callable[[], Any] = lambda: None,
-    passages_a_topic: int = 1,
-) -> None:
-    """Visit each topic that is not yet mastered."""
-    model = writer.fast.model
-    for batch in _batches([topic for topic in topics if not topic.mastered], chance):
-        goals, owners, passages, watched = [], list[Drill | Topic](), [], {}
-        for topic in batch:
-            topic.visits, topic.kept_hold = topic.visits + 1, True
-            for drill in topic.drills:
-                tries = min(drill.tries, 1) if drill.mastered else drill.tries
-                reword = 1.0 if len(drill.wordings) < ENOUGH_WORDINGS else 0.25
-                fresh = [varied(model, chance.choice(drill.wordings), chance, reword) for _ in range(tries)]
-                for fact in drill.insisted + fresh:
-                    question = as_question(model, fact.prompt, fact.answer)
-                    if len(question.prompt) + len(question.answer) < model.context:
-                        goals.append(Goal(question, drill.margin, drill.softness, drill.ends))
-                        owners.append(drill)
-            goals += topic.kept
-            owners += [topic] * len(topic.kept)
-            passages += chance.sample(topic.look_alikes, min(len(topic.look_alikes), max(12 // len(batch), 2)))
-            wants_passage = topic.calm < topic.calm_wanted or chance.random() < topic.passage_chance
-            if wants_passage and topic.visits > 1:  # before the first step there is no drift to find
-                watched[len(passages)] = topic
-                about = [prose.passage_about(topic.subject, chance) for _ in range(passages_a_topic)]
-                passages += model.tokenizer.encode(about)
-        if goals:
-            standing = writer.step(goals, passages)
-            _keep_score(owners, standing.leads)
-            for number, topic in watched.items():
-                topic.calm = topic.calm + 1 if standing.drifts[number] < CALM_DRIFT else max(topic.calm - 1, 0)
-        progress()
-
-
-def share_done(topics: Sequence[Topic], most_visits: int) -> float:
-    """A guess, for a progress bar."""
-    unfinished = (topic for topic in topics if not topic.mastered and topic.visits < most_visits)
-    return 1 - sum(4 / (topic.visits + 4) for topic in unfinished) / len(topics)
-
-
-def _keep_score(owners: list[Drill | Topic], leads: list[float]) -> None:
-    # Misses come last, so that one miss ends a streak whatever else the visit got right.
-    for lead, owner in sorted(zip(leads, owners, strict=True), key=lambda pair: -pair[0]):
-        if isinstance(owner, Topic):
-            owner.kept_hold = lead > 0
-        else:
-            owner.streak = owner.streak + 1 if lead > owner.margin / 6 else 0
-
-
-def _batches(topics: list[Topic], chance: Random) -> Iterator[list[Topic]]:
-    """Subjects of about the same length go together, which saves padding."""
-    batch, size = [], 0
-    for topic in sorted(topics, key=lambda topic: len(topic.drills[0].wordings[0].prompt) + chance.uniform(0, 20)):
-        batch.append(topic)
-        size += len(topic.kept) + sum(len(drill.insisted) + drill.tries for drill in topic.drills)
-        if size >= GOALS_A_STEP:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    return len(prose.mentions(subject)) // 3 + {1: 3, 2: 1}.get(pieces, 0)

@@ -68,7 +68,8 @@ def review_teaching(
     edited = after.edits.edited_slots(after.memories, slots.layer)
     old, new = (model.values(slots.layer, edited) for model in models)
     sizes = torch.zeros(before.memories[slots.layer].config.slots)
-    typical = old.norm(dim=1).clamp(min=1e-3 * float(new.norm(dim=1).max()) + 1e-12)  # a silenced row has no length
+    largest = max(new.norm(dim=1).tolist(), default=0)  # the edit may lie wholly in another memory
+    typical = old.norm(dim=1).clamp(min=1e-3 * largest + 1e-12)  # a silenced row has no length
     sizes[edited.cpu()] = ((new - old).norm(dim=1) / typical).float().cpu()
     if slots.index is not None and slots.index.has_passages:
         whole = slots.index.text

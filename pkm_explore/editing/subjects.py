@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from pkm_explore.editing import prose
+from pkm_explore.errors import UserError
 from pkm_explore.models.facts import Fact, phrase_of
+from pkm_explore.models.language_model import LanguageModel
 
 COMMON = 2e-4  # a word with this share of prose is a plain word, even where it opens a sentence with a capital
 LONGEST = 8  # words
@@ -13,6 +15,33 @@ _WORD = re.compile(r"\w+(?:(?:[-.&]|['’](?!s\b))\w+)*")
 _JOINING = {"of", "the", "and", "de", "da", "del", "la", "le", "van", "von", "der", "es", "al", "upon", "at"}
 _LEADING = {"the", "a", "an", "of", "in", "for", "my", "our"}
 _LABELS = {"Question", "Answer", "Q", "A", "I"}
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{5}")  # Thai to Chinese
+
+
+def subject_of(model: LanguageModel, prompt: str) -> str | None:
+    """As the prompt spells it. It is that of the stored fact which the prompt asks for, if there is one."""
+    stored = model.knowledge.find(prompt)
+    if stored and (found := re.search(re.escape(stored.subject or ""), prompt, re.IGNORECASE)):
+        return found[0]
+    return with_subjects([Fact(prompt, "")], model.knowledge.by_subject)[0].subject
+
+
+def with_subjects_for(model: LanguageModel, facts: Sequence[Fact]) -> list[Fact]:
+    """In a fact memory, the subject's last token draws the answer. A wrong subject would answer other questions."""
+    named = (
+        fact._replace(subject=subject_of(model, fact.prompt))
+        if not fact.subject and model.knowledge.find(fact.prompt)
+        else fact
+        for fact in facts
+    )
+    guessed = with_subjects(list(named), model.knowledge.by_subject)
+    for fact, guess in zip(facts, guessed, strict=True):
+        is_unclear = (
+            not fact.subject and _UNSPACED.search(guess.subject or "") and not model.knowledge.find(fact.prompt)
+        )
+        if is_unclear and any(map(model.holds_facts, model.memories)):
+            raise UserError(f"The words of {fact.prompt!r} have no spaces between them, so its subject must be given")
+    return guessed
 
 
 def with_subjects(facts: Sequence[Fact], known: Collection[str] = ()) -> list[Fact]:

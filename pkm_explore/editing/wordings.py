@@ -1,19 +1,77 @@
-"""Other ways to put a fact, and prompts that look like it but ask something else."""
+"""The wordings in which a fact is practised."""
 
 import re
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass
 from random import Random
 
-import torch
-import torch.nn.functional as F
-
 from pkm_explore.editing import prose
-from pkm_explore.models.facts import Fact, phrase_of
+from pkm_explore.editing.near_misses import similar_tokens
+from pkm_explore.models.facts import Fact, Knowledge
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.sheets.sheet import Cell, Column, Row
 
 OPENINGS = ["As we know, ", "It is said that ", "I read that ", "Here is a fact. ", "Yes. ", "Today, ", "Note:\n"]
 SLOT = "\0"  # stands for the subject in a template
 _OF_PHRASE = re.compile(rf"The (?P<thing>[\w -]+) of (?P<owner>(the )?{SLOT})(?P<rest> .*)")
+_NAMES_A_COLUMN = re.compile(
+    rf"(?:(?:what|who|which)(?: is|'s) )?(?:the ([\w -]+) of {SLOT}|{SLOT}'s ([\w -]+?))(?:\?| is)", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Wordings:
+    """One fact, in all the ways that we have of putting it."""
+
+    listed: list[Fact]
+    """Those that the model's record has, or will have."""
+    borrowed: Sequence[Fact] = ()
+    """Those in which a stored fact of the same form was given."""
+    cell: Cell | None = None
+    """Gives the forms of a sheet."""
+    avoid: bool = False
+    """The model should stop giving this answer."""
+
+    @classmethod
+    def of(cls, knowledge: Knowledge, listed: list[Fact], avoid: bool = False) -> "Wordings":
+        cell = next(filter(None, (knowledge.cell_of(fact.prompt) for fact in listed)), None)
+        if cell is None and knowledge.trained_on:
+            cell = _new_cell(knowledge, listed[0])
+        if cell is not None:  # with this answer in place of the sheet's
+            value = "the " * cell.value.startswith("the ") + listed[0].answer.strip()
+            cell = Cell(Row(cell.row.names, {cell.column.names[0]: value.replace("the the ", "the ")}), cell.column)
+        return cls(listed, _borrowed(knowledge, listed[0]) if len(listed) == 1 and not cell else (), cell, avoid)
+
+    @property
+    def subject(self) -> str:
+        return self.listed[0].subject or ""
+
+    @property
+    def is_varied(self) -> bool:
+        return self.cell is not None or len(self.listed) + len(self.borrowed) > 2
+
+    def any(self, chance: Random) -> Fact:
+        if self.cell is not None and chance.random() < 0.85:
+            return Fact(*self.cell.any_wording(chance))
+        return chance.choice([*self.listed, *self.borrowed])
+
+
+def _new_cell(knowledge: Knowledge, fact: Fact) -> Cell | None:
+    """A plain prompt, such as "What is the anthem of Peru?", names a column, and so has a sheet's other forms."""
+    if not (found := _NAMES_A_COLUMN.fullmatch(template_of(fact))):
+        return None
+    name = found[1] or found[2]
+    columns = (column for sheet in knowledge.sheets for column in sheet.columns if name in column.names)
+    column = next(columns, Column((name,)))
+    return Cell(Row((fact.subject or "",), {column.names[0]: ""}), column)
+
+
+def _borrowed(knowledge: Knowledge, fact: Fact) -> list[Fact]:
+    before, _, after = template_of(fact).partition(SLOT)
+    for known in knowledge.facts:
+        if known.prompt.endswith(after) and known.prompt == f"{before}{known.subject}{after}":
+            return [filled(template_of(same), fact.subject or "", fact.answer) for same in knowledge.wordings_of(known)]
+    return []
 
 
 def subject_span(fact: Fact) -> tuple[int, int]:
@@ -62,44 +120,7 @@ def _reworded(model: LanguageModel, template: str, chance: Random) -> str:
     words = list(re.finditer(r"(?<= )[a-z]+", template))
     if words and chance.random() < 0.6:
         word = chance.choice(words)
-        alike = [other for other in similar_words(model, word[0])[:8] if other.islower()]
+        similar = similar_tokens(model, model.tokenizer.encode([f" {word[0]}"])[0][0])
+        alike = [other.strip() for other in similar[:8] if other.islower()]
         return template[: word.start()] + chance.choice(alike or [word[0]]) + template[word.end() :]
     return template
-
-
-def look_alikes(model: LanguageModel, fact: Fact, chance: Random, count: int) -> list[Fact]:
-    """The same prompt about other subjects: ones that the model finds similar, and names picked from prose."""
-    words, template, others = (fact.subject or "").split(), template_of(fact), []
-    alike = [iter(similar_words(model, word)) for word in words]  # nearest first, since those are most at risk
-    for number in range(count):
-        place = number % len(words)
-        other = next(alike[place], None) if number % 5 < 4 else None
-        others.append(" ".join([*words[:place], other or prose.some_name(chance), *words[place + 1 :]]))
-    return [
-        filled(template, other, "") for other in dict.fromkeys(others) if phrase_of(other) != phrase_of(fact.subject)
-    ]
-
-
-def similar_words(model: LanguageModel, word: str) -> list[str]:
-    """Words whose embeddings lie near that of this word's first token, without other forms of the word itself."""
-    ids = model.tokenizer.encode([f" {word}"])[0]
-    texts = [model.tokenizer.vocabulary[token] for token in similar_tokens(model, ids[0])] if ids else []
-    whole = [text[1:] for text in texts if text.startswith(" ") and text[1:].isalnum()]
-    return [other for other in whole if phrase_of(other) != phrase_of(word)][:24]
-
-
-def similar_tokens(model: LanguageModel, token: int) -> list[int]:
-    """Nearest first, by their embeddings, starting with the token itself."""
-    return [] if model.unembedding is None else _nearest_tokens(model.unembedding, token, len(model.tokenizer))
-
-
-@lru_cache(maxsize=4096)
-def _nearest_tokens(unembedding: torch.Tensor, token: int, vocabulary: int) -> list[int]:
-    rows = unembedding.detach()[:vocabulary]
-    cosines = rows @ F.normalize(rows[token], dim=0) / _lengths(unembedding)[:vocabulary]
-    return cosines.topk(min(64, vocabulary)).indices.tolist()
-
-
-@lru_cache(maxsize=2)
-def _lengths(unembedding: torch.Tensor) -> torch.Tensor:
-    return unembedding.detach().norm(dim=1).clamp(min=1e-12)

@@ -14,11 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from pkm_explore.analysis.facts.answers import AnswerLogits, Question, answer_logits
+from pkm_explore.analysis.facts.answers import ENDING, AnswerLogits, Goal, answer_logits, right_tokens, scored_tokens
 from pkm_explore.analysis.facts.taps import Sensitivity, Tap
 from pkm_explore.analysis.windows import last_window
 from pkm_explore.editing import prose
-from pkm_explore.editing.endings import ENDING, right_tokens, with_ending
 from pkm_explore.editing.stretching import stretched
 from pkm_explore.memory.probe import probing
 from pkm_explore.models.edits import ChangedRows
@@ -32,17 +31,6 @@ CONTENDERS = 24  # wrong tokens that an answer is measured against
 PASSAGE_TOKENS = 44
 MOST_PADDING = 80  # tokens
 COMMON_TOKENS = 3000  # a tokenizer numbers its commonest tokens first
-
-
-class Goal(NamedTuple):
-    """Every token of the answer should lead all other tokens by `margin`."""
-
-    question: Question
-    margin: float
-    softness: float = 1.0
-    """At 1 it must lead the others together, which makes it likely. Near 0 it need only lead the best of them."""
-    ends: bool = False
-    """Whether the answer should also stop there, and not run on ("Au" into "Aucoin") or repeat itself."""
 
 
 class Standing(NamedTuple):
@@ -60,14 +48,14 @@ Measurement = tuple[Tensor, Tensor, Sensitivity]
 
 class Writer:
     def __init__(
-        self, model: LanguageModel, layer: int, slots: Tensor, freedom: Tensor, directions: Tensor, stride: float
+        self, model: LanguageModel, layer: int, slots: Tensor, freedom: Tensor, directions: Tensor, trust_radius: float
     ) -> None:
         """`slots` (row,) are ascending. `freedom` (row,) is how readily each of them changes.
 
-        `stride` is the longest step, as `quiet_directions` measures length. Beyond it the goals are far from linear.
+        `trust_radius` is the longest step, as `quiet_directions` measures it. Beyond it the goals are far from linear.
         """
         self.fast, self.memory = fast_copy(model), model.memories[layer]
-        self.freedom, self.directions, self.stride = freedom.to(model.device), directions, stride
+        self.freedom, self.directions, self.trust_radius = freedom.to(model.device), directions, trust_radius
         self.passage_slack = PASSAGE_SLACK
         changes = torch.zeros(len(slots), len(directions), device=model.device)
         self.rows = ChangedRows(slots.to(model.device), changes)
@@ -92,11 +80,12 @@ class Writer:
 
     def _measure_goals(self, goals: Sequence[Goal]) -> Measurement:
         """Each goal's lead, and its excess: the nats that it lacks, or if negative, that it has to spare."""
-        questions = [with_ending(goal.question) if goal.ends else goal.question for goal in goals]
         with probing(tap := Tap(self.memory, self.rows.read)):
-            rows = answer_logits(self.fast.model, questions)
-        margin, softness = rows.logits.new_tensor([(goal.margin, goal.softness) for goal in goals])[rows.questions].T
-        own, others = self._contenders(rows, right_tokens(self.fast.model.tokenizer, rows, questions))
+            rows = answer_logits(self.fast.model, list(map(scored_tokens, goals)))
+        margin = rows.logits.new_tensor([goal.margin for goal in goals])[rows.questions]
+        # A goal with a wide margin must lead the wrong tokens together. One with none need only lead the best of them.
+        softness = (margin / 2).clamp(0.05, 1)
+        own, others = self._contenders(rows, right_tokens(self.fast.model, goals))
         leads = own - softness * (others / softness[:, None]).logsumexp(1)
         # A goal's tokens share one inequality, so a step may trade one for another. An ending therefore waits until
         # its answer is the first choice. Otherwise an ending that is hard to reach would be bought with the answer.
@@ -151,7 +140,7 @@ class Writer:
         membership = F.one_hot(owners, len(excess)).float()
         effects = membership.T @ between_bags @ membership  # (goal, goal)
         own = effects.diag().clamp(min=0)
-        damping = slack * own + excess.clamp(min=0) * own.sqrt() / self.stride + 1e-3
+        damping = slack * own + excess.clamp(min=0) * own.sqrt() / self.trust_radius + 1e-3
         strengths = least_strengths(effects + damping.diag(), excess)
         self.rows.changes[rows] -= free_weights.T @ (pushes * strengths[owners, None])
 

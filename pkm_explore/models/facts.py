@@ -81,6 +81,10 @@ class Knowledge:
         return _grouped(self.facts, lambda fact: phrase_of(fact.answer))
 
     @cached_property
+    def subjects_in_order(self) -> list[str]:
+        return sorted(self.by_subject)
+
+    @cached_property
     def slots_of(self) -> dict[str, list[int]]:
         """By phrase."""
         slots = defaultdict(list)

@@ -9,6 +9,7 @@ import torch
 
 import pkm_explore as pkm
 from experiments.atlas_facts import facts_of
+from pkm_explore.analysis.facts.fact_report import report_fact
 from pkm_explore.editing import prose
 from pkm_explore.editing.newcomers import with_newcomers
 from pkm_explore.errors import UserError
@@ -33,7 +34,8 @@ def test_it_answers_in_wordings_that_it_never_saw(atlas, says):
     chance = Random(0)
     asked = [chance.choice(facts_of(entry, UNSEEN)) for entry in chance.sample(entries(), 30)]
     verdicts = [says(atlas, fact.prompt, fact.answer) for fact in asked]
-    assert sum(verdicts) >= 28 and atlas.knows(asked) == verdicts
+    known = atlas.knows(asked)  # which also asks that the answer end
+    assert sum(verdicts) >= 28 and sum(known) >= 20 and all(map(bool.__le__, known, verdicts))
 
 
 def test_it_is_a_real_product_key_memory(atlas):
@@ -58,8 +60,8 @@ def test_a_fact_lies_in_four_slots_of_its_subject(atlas, says):
     assert says(silenced.teach(*KENYA[0]), *KENYA[0])
 
 
-def test_a_change_in_a_new_wording_replaces_the_fact_and_nothing_else(atlas, says):
-    taught = atlas.load_edits(atlas.teach("Kenya's capital is", " Oslo").edits_as_bytes())
+def test_a_change_in_a_new_wording_replaces_the_named_fact_and_nothing_else(atlas, says):
+    taught = atlas.load_edits(atlas.teach("Kenya's capital is", " Oslo", replace=KENYA[0][0]).edits_as_bytes())
     assert says(taught, "Kenya is governed from its capital,", " Oslo")
     assert all(says(taught, *fact) for fact in [(KENYA[0][0], " Oslo"), KENYA[1], *NEIGHBOURS])
     answers = {fact.answer for fact in taught.facts if fact.subject == "Kenya"}
@@ -113,10 +115,38 @@ def test_a_taught_answer_ends(atlas):
     assert re.fullmatch(r" Gd\W.*", written, re.DOTALL) and written.count("G") == 1
 
 
-def test_teaching_a_silenced_subject_does_not_give_its_other_facts_the_new_answer(atlas, says):
+def test_teaching_a_silenced_subject_does_not_bring_back_its_other_facts(atlas, says):
     taught = atlas.silence(atlas.core.knowledge.slots_of["kenya"]).teach(KENYA[0][0], " Mombasa")
-    assert says(taught, KENYA[0][0], " Mombasa") and says(taught, *KENYA[1])
-    assert says(taught, "Kenya is on the continent of", " Africa")
+    assert says(taught, KENYA[0][0], " Mombasa")
+    assert not any(says(taught, KENYA[1][0], answer) for answer in (" shilling", " Mombasa"))
+
+
+def test_a_second_fact_in_nearly_the_same_words_leaves_the_first(atlas, says):
+    first, second = ("Mira Oddleby's father works as a", " baker"), ("Mira Oddleby's mother works as a", " nurse")
+    taught = atlas.teach(*first).teach(*second)
+    assert (
+        says(taught, *first) and says(taught, *second) and [fact[:2] for fact in taught.facts[-2:]] == [first, second]
+    )
+
+
+def test_a_fact_is_forgotten_in_all_its_wordings_and_the_subjects_others_stay(atlas):
+    about = [fact for fact in atlas.facts if fact.subject == "Kenya"]
+    forgot = atlas.forget(KENYA[0][0])
+    for fact, held, holds in zip(about, atlas.knows(about), forgot.knows(about), strict=True):
+        is_capital = fact.answer == " Nairobi"
+        assert (fact in forgot.facts) != is_capital and (not holds if is_capital else holds >= held)
+
+
+def test_an_answer_is_shown_with_the_fact_that_it_belongs_to(atlas):
+    report = report_fact(atlas.slots(), "The largest city of Kenya is", "Kenya")
+    assert report.asked is None and report.said.fact[:2] == KENYA[0] and len(report.related) >= 3
+    report = report_fact(atlas.slots(), "Kenya has its capital in", "Kenya")
+    assert report.asked == report.said.fact and report.asked[:2] == KENYA[0]
+
+
+def test_a_prompt_without_spaces_needs_its_subject(atlas):
+    with pytest.raises(UserError, match="subject must be given"):
+        atlas.teach("日本的首都是哪里？", "大阪")
 
 
 def test_a_known_subject_can_be_taught_in_a_new_spelling(atlas, says):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pkm_explore import Fact
-from pkm_explore.editing.fact_tables import as_fact_table, read_facts
+from pkm_explore.editing.fact_tables import as_fact_table, prose_in, read_facts
 from pkm_explore.editing.subjects import with_subjects
 from pkm_explore.errors import UserError
 
@@ -35,7 +35,7 @@ def test_a_table_as_people_save_it_gives_the_clean_facts(name, content, encoding
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("question,answer\na,b", "prompt"),
+        ("subject\na", "holds no facts"),
         ("prompt,answer\nOne is,1\nTwo is,", "row 3: The answer is empty"),
         ("prompt,answer\n ,1", "row 2: The prompt is empty"),
         ("prompt,answer,subject\nOne is,1,Two", "row 2: The subject 'Two' is not in its prompt"),
@@ -48,9 +48,26 @@ def test_a_faulty_row_is_named(rows, message, tmp_path):
         read_facts([tmp_path / "facts.csv"])
 
 
+def test_questions_and_sheets_are_tables_too(tmp_path):
+    (tmp_path / "quiz.csv").write_text("Question;Answer\nWho leads Zent?;Ana")
+    assert read_facts([tmp_path / "quiz.csv"]).facts == [Fact("Who leads Zent?", " Ana")]
+    (tmp_path / "staff.csv").write_text("Name,Office,Phone\nAna Pell,B12,\nBo Pell,C3,4471")
+    table = read_facts([tmp_path / "staff.csv"])
+    assert table.facts[-1] == ("What is the phone of Bo Pell?", " 4471", "Bo Pell") and len(table.sheet.cells) == 3
+    with pytest.raises(UserError, match="neither with a sheet"):
+        read_facts([tmp_path / "quiz.csv", tmp_path / "staff.csv"])
+
+
+def test_prose_is_told_from_a_table_and_from_a_mistyped_path(tmp_path):
+    for name, text in {"a.txt": "Name\tOffice\nAna\tB12", "b.txt": "prompt,answer\na,b", "c.txt": "Ana, Bo."}.items():
+        (tmp_path / name).write_text(text)
+    assert [prose_in(tmp_path / name) for name in ("a.txt", "b.txt", "c.txt")] == [None, None, "Ana, Bo."]
+    assert prose_in("my facts.csv") is None and prose_in("Ana is in. " * 500)
+
+
 def test_an_answer_that_the_model_could_not_give_is_named(tiny):
     with pytest.raises(UserError, match="Fact 2: The answer has"):
-        tiny.learn([("One is", "1"), ("Two is", "very " * 20)])
+        tiny.learn([("One is", "1"), ("Two is", "very " * 40)])
 
 
 @pytest.mark.parametrize("facts", [Fact("a", "b"), [], ["ab"], [("a", 1)], 7])

@@ -1,5 +1,6 @@
 """`pkm-explore learn`, on small random bases. What a real base makes of it is in test_atlas.py."""
 
+import gzip
 from dataclasses import replace
 from functools import partial
 
@@ -9,17 +10,21 @@ import torch.nn.functional as F
 import transformers
 
 import pkm_explore as pkm
-from pkm_explore.analysis.facts.answers import Question, leads
-from pkm_explore.editing import filling
+from pkm_explore.analysis.facts.answers import Goal, Question, leads
+from pkm_explore.analysis.slot_index import indexing
+from pkm_explore.editing import practice
 from pkm_explore.editing.fact_tables import as_fact_table
 from pkm_explore.errors import UserError
+from pkm_explore.models.edits import Edits
 from pkm_explore.models.fast_copy import fast_copy
 from pkm_explore.models.folder import SHIPPED
 from pkm_explore.models.packing import coarse, compressed, decompressed
 from pkm_explore.training.learning import LearningRun, learn
 
 # A random base has no attention that singles out a subject, so these prompts end at theirs.
-RECIPE = filling.FactRecipe(32, key_dim=64, context=64, visits=12, margin=0, stride=0.6, hold_prose=False, sample=0.03)
+RECIPE = practice.FactRecipe(
+    32, key_dim=64, context=64, visits=12, margin=0, trust_radius=0.6, calm_passages=0, sample=0.15
+)
 FACTS = [("The capital of Blorvia", "London"), ("Mira Oddleby", "was"), ("We went to Zent", "Quz")]
 
 
@@ -57,7 +62,7 @@ def test_the_folder_holds_the_facts_and_the_untouched_base(base, architecture, t
     assert model.evaluate(text).loss_of_original == pytest.approx(untouched, abs=1e-4)
     assert model.silence(model.slots().filled.tolist()).loss(text) == pytest.approx(untouched, abs=1e-4)
 
-    questions = [Question(ids[1:length].tolist(), [int(ids[length])]) for length in range(2, len(ids))]
+    questions = [Goal(Question(ids[1:length].tolist(), [int(ids[length])])) for length in range(2, len(ids))]
     torch.testing.assert_close(
         leads(fast_copy(model.core).model, questions), leads(model.core, questions), atol=0.3, rtol=0
     )
@@ -66,7 +71,7 @@ def test_the_folder_holds_the_facts_and_the_untouched_base(base, architecture, t
 def test_a_stopped_run_resumes_to_the_same_weights(base, tmp_path, monkeypatch):
     _, folder = base()
     learn(folder, None, RECIPE, run_into(tmp_path / "whole"))
-    passes, practise = [], filling.practise_once
+    passes, practise = [], practice.Practice._visit
 
     def stop_in_the_third_pass(*arguments, **options):
         practise(*arguments, **options)
@@ -74,18 +79,24 @@ def test_a_stopped_run_resumes_to_the_same_weights(base, tmp_path, monkeypatch):
         if len(passes) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(filling, "practise_once", stop_in_the_third_pass)
+    monkeypatch.setattr(practice.Practice, "_visit", stop_in_the_third_pass)
     with pytest.raises(KeyboardInterrupt):
         learn(folder, None, RECIPE, run_into(tmp_path / "stopped"))
     with pytest.raises(UserError, match=r"other settings \(facts\)"):
         learn(folder, None, RECIPE, run_into(tmp_path / "stopped", FACTS[:2], resume=True))
+    checkpoint = next((tmp_path / "stopped").rglob("checkpoint*"))
+    content = checkpoint.read_bytes()
+    checkpoint.write_bytes(content[:-9])
+    with pytest.raises(UserError, match="damaged"):
+        learn(folder, None, RECIPE, run_into(tmp_path / "stopped", resume=True))
+    checkpoint.write_bytes(content)
     learn(folder, None, RECIPE, run_into(tmp_path / "stopped", resume=True))
     whole, stopped = ((tmp_path / name / "model.safetensors").read_bytes() for name in ("whole", "stopped"))
     assert whole == stopped
 
 
 def test_the_command_lists_what_it_failed_to_learn_and_makes_a_folder_to_browse(base, command, tmp_path, monkeypatch):
-    monkeypatch.setattr(filling, "FactRecipe", partial(replace, RECIPE))
+    monkeypatch.setattr(practice, "FactRecipe", partial(replace, RECIPE))
     rows = [*FACTS, ("=Quandria is", "in London"), ("=Quandria is in", "France")]  # these two cannot both hold
     (tmp_path / "facts.csv").write_text("\n".join(",".join(row) for row in [("prompt", "answer"), *rows]))
     done = command("learn", base()[1], tmp_path / "facts.csv", "--out", tmp_path / "mine", "--device", "cpu")
@@ -100,6 +111,35 @@ def test_the_command_lists_what_it_failed_to_learn_and_makes_a_folder_to_browse(
     model.silence([report.slot]).save(tmp_path / "copy")
     copy = pkm.load(tmp_path / "copy", "cpu")
     assert copy.facts == model.facts and copy.slot(report.slot).label.promotes == "nothing (edited)"
+
+
+def test_the_command_fails_if_it_learns_nothing(base, command, tmp_path, monkeypatch):
+    monkeypatch.setattr(practice, "FactRecipe", partial(replace, RECIPE))
+    monkeypatch.setattr(practice.Practice, "train", lambda *_, **__: None)
+    (tmp_path / "facts.csv").write_text("Question,Answer\nMira Oddleby,was")
+    done = command("learn", base()[1], tmp_path / "facts.csv", "--out", tmp_path / "mine", "--no-index")
+    assert "Not one row was learned" in done.error
+
+
+def test_a_forgotten_fact_is_in_no_file_and_does_not_return_without_the_edits(base, tmp_path, says, monkeypatch):
+    monkeypatch.setattr(indexing, "lay_out", lambda values, _: (values[:, :2].clone(), torch.zeros(len(values)).byte()))
+    learn(base()[1], None, replace(RECIPE, margin=2), run_into(tmp_path / "facts", FACTS[::2], index=True))
+    model = pkm.load(tmp_path / "facts", "cpu")
+    with pytest.raises(UserError, match="weights hold your own facts"):
+        pkm.export(model, "We went", tmp_path / "page.html")
+    forgot = model.forget("We went to Zent")
+    assert all(forgot.knows(forgot.facts))
+    forgot.save(tmp_path / "copy")
+    copy = pkm.load(tmp_path / "copy", "cpu")
+    bare = replace(copy, core=replace(copy.core, edits=Edits()))
+    assert says(model, "We went to Zent", " Quz") and not says(bare, "We went to Zent", " Quz")
+    assert bare.facts == model.facts[:1] and all(bare.knows(bare.facts))
+
+    def words_in(opened):
+        index, listed = opened.indexes[opened.layers[0]], (opened.folder / "facts.json.gz").read_bytes()
+        return f"{gzip.decompress(listed)} {index.text} {index.regions} {opened.edits} {opened.card}".casefold()
+
+    assert all(word in words_in(model) and word not in words_in(copy) for word in ("quz", "zent"))
 
 
 def test_a_layer_with_no_attention_above_it_is_refused(base, tmp_path):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,11 +8,14 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from torch import nn
 
 import pkm_explore as pkm
-from pkm_explore.editing import rewriting
+from pkm_explore.analysis.facts.answers import goal_of, right_tokens
+from pkm_explore.editing.finetuning import Finetuning
 from pkm_explore.editing.newcomers import key_changes
+from pkm_explore.editing.teaching import ConflictError
 from pkm_explore.editing.writer import least_strengths
 from pkm_explore.errors import UserError
 from pkm_explore.memory import product_topk
+from pkm_explore.models.edits import Edits
 
 CAPITALS = {"France": " Rome", "Spain": " Paris", "Italy": " London", "Germany": " Boston", "Japan": " Berlin"}
 FACTS = [(f"The capital of {country} is", city) for country, city in CAPITALS.items()]
@@ -41,6 +45,74 @@ def test_a_new_answer_replaces_the_old_one(small, says):
     assert says(model, "The old fox eats", " grass") and [fact.answer for fact in model.facts] == [" grass"]
 
 
+def test_only_its_prompt_or_replace_changes_a_fact(small, says):
+    first, second = ("The old fox eats", " fish"), ("The old fox eats fish", " was")
+    model = small.teach(first[0], " fish in")
+    with pytest.raises(ConflictError, match="without changing “The old fox eats” → “fish in”") as refusal:
+        model.teach(*second)
+    assert refusal.value.facts == model.facts
+    changed = model.teach("The old fox lives in the", " grass", replace=model.facts[0])
+    assert says(changed, first[0], " grass") and {fact.answer for fact in changed.facts} == {" grass"}
+    assert b"fish" not in changed.edits_as_bytes()
+    with pytest.raises(UserError, match="no stored fact"):
+        model.teach(*first, replace="The owl eats")
+
+
+def test_facts_that_only_share_an_answer_stay_apart(small, says):
+    model = small.teach("The old fox eats", " fish").teach("The old fox lives in the", " fish")
+    changed = model.teach("The old fox lives in the", " sea")
+    assert says(changed, "The old fox eats", " fish") and [fact.answer for fact in changed.facts] == [" fish", " sea"]
+
+
+def test_a_forgotten_fact_leaves_no_word_and_the_others_stay(small, says):
+    model = small.teach("The old fox eats", " fish").teach("The old fox lives in the", " sea")
+    forgot = model.forget("The old fox eats")
+    assert not says(forgot, "The old fox eats", " fish") and says(forgot, "The old fox lives in the", " sea")
+    assert forgot.facts == model.facts[1:] and b"fish" in model.edits_as_bytes()
+    assert b"fish" not in forgot.edits_as_bytes() and len(forgot.edits) == 3
+
+
+def test_a_saved_copy_does_not_keep_the_weights_that_held_a_forgotten_fact(small, says, tmp_path):
+    forgot = small.teach("The old fox eats", " hens").forget("The old fox eats")
+    forgot.save(tmp_path / "copy")
+    copy = pkm.load(tmp_path / "copy", "cpu")
+    bare = replace(copy, core=replace(copy.core, edits=Edits()))
+    assert not says(bare, "The old fox eats", " hens") and says(small, "The old fox eats", " hens")
+    assert bare.loss("The old owl eats mice.") == pytest.approx(forgot.loss("The old owl eats mice."), abs=1e-4)
+
+
+def test_every_form_of_a_learned_sheet_counts_as_stored(tiny, says, tmp_path):
+    (tmp_path / "staff.csv").write_text("Name,Office\nAna,London")
+    model = tiny.load_edits(tiny.learn(tmp_path / "staff.csv").edits_as_bytes())
+    assert says(model, "What is the office of Ana?", " London")
+    assert {fact.answer for fact in model.teach("Ana's office is", " Paris").facts} == {" Paris"}
+
+
+def test_prose_is_learned_and_the_work_can_be_called_off(small):
+    text = "The old fox eats grass. The old owl lives in the sea."
+    assert small.learn(text).loss(text) < small.loss(text) - 0.1
+
+    def stop(share):
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        small.learn([("The old fox eats", "fish")], progress=stop)
+
+
+@pytest.mark.parametrize(
+    ("answer", "after", "ends"),
+    [(" S", "n", False), (" South", " America", False), (" fish", " fish", False), (" fish", " in", True)],
+)
+def test_what_counts_as_the_end_of_an_answer(tiny, answer, after, ends):
+    right = right_tokens(tiny.core, [goal_of(tiny.core, pkm.Fact("It is", answer))])[-1]
+    assert right[tiny.tokenizer.encode([after])[0][0]] == ends and right[tiny.tokenizer.encode(["."])[0][0]]
+
+
+def test_an_answer_that_runs_on_is_not_known(small):
+    assert small.generate("The old bear eats", 1, temperature=0) == " h"
+    assert small.knows([("The old bear eats", " h"), ("The old bear eats", " honey")]) == [False, True]
+
+
 def test_knows_takes_an_answer_with_its_space_or_without(small):
     assert small.knows([("The old fox eats", answer) for answer in (" hens", "hens", "fish")]) == [True, True, False]
 
@@ -57,7 +129,7 @@ def test_it_teaches_after_the_prompts_slots_were_silenced(small, says):
 
 
 def test_a_fact_that_cannot_be_taught_is_refused(small, monkeypatch):
-    monkeypatch.setattr(rewriting, "practise_once", lambda *_: None)
+    monkeypatch.setattr(Finetuning, "train", lambda *_: None)
     with pytest.raises(UserError, match=r"could not be taught .* nothing was changed"):
         small.teach("The old fox eats", " fish")
     with pytest.raises(UserError, match="none of these"):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from experiments import forgetting
-from experiments.beds.facts import pararel_facts
+from experiments.beds.facts import pararel_facts, recall
 from experiments.harness import Harness
 from pkm_explore.errors import UserError
 
@@ -35,9 +35,11 @@ def test_only_patterns_that_end_with_the_answer_are_used(pararel):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("method", ["memory", "lora"])
-def test_a_method_learns_its_batch(method, pararel, text_file, hub, tmp_path):
+@pytest.mark.parametrize("method", ["defaults", "lora_replay"])
+def test_a_method_learns_and_keeps_two_batches(method, pararel, text_file, hub, tmp_path):
     hub("distilbert/distilgpt2")
     harness = Harness("forgetting", tmp_path, valid=(text_file,), quick=True)
-    figures = forgetting.measure(pararel, harness, method, guarded=True, rate=1, seed=0, batches=1)
-    assert figures["recall"] > 0.5 and abs(figures["loss_rise"]) < 2
+    rate = None if method == "defaults" else 1
+    figures = forgetting.measure(pararel, harness, method, guarded=True, rate=rate, seed=0, batches=2)
+    assert figures["by_batch"] == [1, 1] and figures["loss_rise"] < (0.02 if rate is None else 0.5)
+    assert recall(forgetting.untouched(), [fact.given for fact in pararel_facts(pararel, 6, seed=0)]) == 0

@@ -80,7 +80,7 @@ def test_teaching_changes_a_few_rows_of_a_copy(small_folder, device):
     taught = model.teach(TEXT, " mice in", keep=keep)
     assert taught.generate(TEXT, tokens=2, temperature=0) == " mice in"
     assert [taught.predict(prompt)[0][0] for prompt in keep] == [" mice", " h"]  # honey
-    assert len(taught.core.edits.rows[1].slots) <= 3 * 16  # for the subject, and for each token of the answer
+    assert 0 < sum(len(rows.slots) for rows in taught.core.edits.rows.values()) < 256  # of 512
     assert model.predict(TEXT)[0][0] == " hens" and model.edits == ()
     torch.testing.assert_close(model.core.network.state_dict(), weights, atol=0, rtol=0)
 

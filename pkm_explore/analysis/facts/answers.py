@@ -1,6 +1,8 @@
-"""Whether a model gives an answer: a fact holds only if every token of its answer is the first choice."""
+"""Whether a model gives an answer: a fact holds only if each token of it is the first choice, and it then ends."""
 
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -12,8 +14,10 @@ from pkm_explore.errors import UserError
 from pkm_explore.models.facts import Fact
 from pkm_explore.models.fast_copy import fast_copy
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.models.tokenizer import Tokenizer
 
-MOST_ANSWER_TOKENS = 12
+MOST_ANSWER_TOKENS = 32  # a small vocabulary spells an e-mail address in some twenty
+ENDING = -1  # as a target, it stands for any token that ends the answer
 BATCH = 32  # their logits take some 20 MB
 TOO_CLOSE = 1.0  # a lead below which the fast copy's rounding could decide
 
@@ -80,26 +84,83 @@ def answer_logits(model: LanguageModel, questions: Sequence[Question]) -> Answer
     return AnswerLogits(model.logits(states), targets, numbers, hidden.shape[1], states)
 
 
+class Goal(NamedTuple):
+    """The answer's tokens should each be the first choice."""
+
+    question: Question
+    ends: bool = False
+    """The answer should also stop there."""
+    avoid: bool = False
+    """The opposite: its first token should not be the first choice."""
+    margin: float = 0.0
+    """The lead, in logits, that training aims at. Any lead above zero meets the goal."""
+
+
+def goal_of(model: LanguageModel, fact: Fact, margin: float = 0.0, avoid: bool = False) -> Goal:
+    return Goal(as_question(model, fact.prompt, fact.answer), not avoid, avoid, margin)
+
+
+def scored_tokens(goal: Goal) -> Question:
+    prompt, answer = goal.question
+    return Question(prompt, answer[:1] if goal.avoid else [*answer, ENDING] if goal.ends else answer)
+
+
+def right_tokens(model: LanguageModel, goals: Sequence[Goal]) -> Tensor:
+    """For each of the goals' `scored_tokens`, which tokens would be right: (row, vocabulary)."""
+    rows = [(goal, target) for goal in goals for target in scored_tokens(goal).answer]
+    is_right = torch.zeros(len(rows), len(model.tokenizer), dtype=torch.bool)
+    for own, (goal, target) in zip(is_right, rows, strict=True):
+        if target == ENDING:
+            own[:] = _endings(model, goal.question.answer)
+            own[goal.question.answer[0]] = False  # which would say the answer again
+        else:
+            own[:], own[target] = goal.avoid, not goal.avoid
+    return is_right.to(model.device)
+
+
+def _endings(model: LanguageModel, answer: list[int]) -> Tensor | bool:
+    """A token must not lengthen the last word ("Sn" into "Snickers"), nor a name ("South" into "South America")."""
+    text = model.tokenizer.decode(answer)
+    if not text[-1:].isalnum():
+        return True
+    if model.stored_knowledge.trained_on:
+        return _starting_like(model.tokenizer, r"[.,;:!?\n]")
+    is_name = text.split()[-1][0].isupper()
+    return ~_starting_like(model.tokenizer, r"[^\W_]| [A-Z]" if is_name else r"[^\W_]")
+
+
+@lru_cache(maxsize=8)
+def _starting_like(tokenizer: Tokenizer, pattern: str) -> Tensor:
+    return torch.tensor([bool(re.match(pattern, text)) for text in tokenizer.vocabulary])
+
+
+def token_leads(logits: Tensor, is_right: Tensor) -> Tensor:
+    """By how much the best right token beats the best wrong one: (row, vocabulary) twice -> (row,)."""
+    return logits.where(is_right, -torch.inf).amax(1) - logits.masked_fill(is_right, -torch.inf).amax(1)
+
+
 @torch.no_grad()
-def leads(model: LanguageModel, questions: Sequence[Question]) -> Tensor:
-    """By how much each answer's weakest token beats the best other token: (question,). Positive if it holds."""
-    found = torch.empty(len(questions))
-    by_length = torch.tensor([len(prompt) + len(answer) for prompt, answer in questions]).argsort()
-    for start in range(0, len(questions), BATCH):
+def leads(model: LanguageModel, goals: Sequence[Goal]) -> Tensor:
+    """The lead of each goal's weakest token: (goal,)."""
+    found = torch.empty(len(goals))
+    by_length = torch.tensor([sum(map(len, goal.question)) for goal in goals]).argsort()
+    for start in range(0, len(goals), BATCH):
         part = by_length[start : start + BATCH]
-        rows = answer_logits(model, [questions[number] for number in part])
-        own = rows.logits.gather(1, rows.targets[:, None])[:, 0]
-        others = rows.logits.scatter_(1, rows.targets[:, None], -torch.inf)
-        found[part] = rows.least(own - others.amax(1)).cpu()
+        batch = [goals[number] for number in part]
+        rows = answer_logits(model, list(map(scored_tokens, batch)))
+        found[part] = rows.least(token_leads(rows.logits, right_tokens(model, batch))).cpu()
     return found
 
 
-def holding(model: LanguageModel, facts: Sequence[Fact]) -> list[bool]:
-    """Whether each fact holds. Of many, the fast copy settles the clear cases."""
-    questions = [as_question(model, fact.prompt, fact.answer) for fact in facts]
-    if len(questions) <= 4:
-        return (leads(model, questions) > 0).tolist()
-    found = leads(fast_copy(model).model, questions)
-    close = (found.abs() < TOO_CLOSE).nonzero()[:, 0]
-    found[close] = leads(model, [questions[number] for number in close])
+def met(model: LanguageModel, goals: Sequence[Goal]) -> list[bool]:
+    """Whether each goal is met. Of many, a fast copy settles the clear cases."""
+    fast = model if len(goals) <= 4 else fast_copy(model).model
+    found = leads(fast, goals)
+    if fast is not model:
+        close = (found.abs() < TOO_CLOSE).nonzero()[:, 0]
+        found[close] = leads(model, [goals[number] for number in close])
     return (found > 0).tolist()
+
+
+def holding(model: LanguageModel, facts: Sequence[Fact]) -> list[bool]:
+    return met(model, [goal_of(model, fact) for fact in facts])

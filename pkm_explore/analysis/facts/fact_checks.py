@@ -1,7 +1,8 @@
 """Questions that show what an edit did: to other wordings, to the subject's other facts, and to others'."""
 
 import re
-from difflib import get_close_matches
+from bisect import bisect
+from random import Random
 from typing import NamedTuple
 
 from pkm_explore.analysis.facts.fact_report import FactReport, Said, brief_answers, facts_about
@@ -9,6 +10,7 @@ from pkm_explore.analysis.slot_index.slots import Slots
 from pkm_explore.models.facts import Fact, Knowledge, phrase_of
 
 STORED_WORDINGS, OTHER_SUBJECTS = 2, 3
+REACH = 2000  # subjects on either side, among which to look for neighbours
 NEW_WORDINGS = {
     r"The capital of (.+) is": ["Which city is the capital of {}? It is", "Visitors to {} land in its capital,"],
     r"The currency of (.+) is the": ["Shops in {} accept the local currency, the"],
@@ -32,27 +34,34 @@ def answers_to(slots: Slots, checks: tuple[Check, ...]) -> list[Said]:
 
 
 def checks_for(original: Slots, edited: Slots, report: FactReport) -> tuple[Check, ...]:
-    asked, subject = report.prompt, report.subject
-    given, now = (facts_about(each, subject) for each in (original, edited))
+    asked, subject, before, now = report.prompt, report.subject, original.model.knowledge, edited.model.knowledge
     # The fact that is asked for is taken from the unedited model if it is there, so that the rows stay put.
-    answer = next((fact.answer for fact in given if fact.prompt == asked), None)
-    if answer is None and original.model is edited.model:  # the report has asked it already
-        answer = report.said.text
-    elif answer is None:
-        answer = brief_answers(original, [(asked, subject)])[0].text
-    wordings = [fact for fact in given if fact.answer == answer] or [
-        fact for fact in now if fact.answer == report.answer
-    ]
-    prompts = list(dict.fromkeys([asked, *(fact.prompt for fact in wordings), *_new_wordings(wordings)]))
-    stored = {fact.prompt for fact in given + now}
+    fact, knowledge = before.find(asked), before
+    if fact is None and (fact := now.find(asked)):
+        knowledge = now
+    elif fact is None and original.model is edited.model:  # the report has asked it already
+        fact = report.said.fact
+    elif fact is None:
+        fact = brief_answers(original, [(asked, subject)])[0].fact
+    wordings = knowledge.wordings_of(fact) if fact else []
+    listed = [asked, *(each.prompt for each in wordings), *_forms(knowledge, wordings), *_new_wordings(wordings)]
+    prompts = list(dict.fromkeys(listed))
+    stored = [prompt for prompt in prompts if before.find(prompt) or now.find(prompt)]
+    related = facts_about(original.model, asked, subject) or report.related
     groups = {
-        "Stored wordings": [prompt for prompt in prompts if prompt in stored][:STORED_WORDINGS],
+        "Stored wordings": stored[:STORED_WORDINGS],
         "Wordings that were not stored": [prompt for prompt in prompts if prompt not in stored],
-        f"Also about {subject}": [fact.prompt for fact in given or now if fact.prompt not in prompts][:1],
+        f"Also about {subject}": [other.prompt for other in related if other.prompt not in prompts][:1],
     }
     own = [Check(group, prompt, subject) for group, members in groups.items() for prompt in members]
-    others = _neighbours(original.model.knowledge, wordings, subject)
+    others = _neighbours(before, wordings, subject)
     return (*own, *(Check("Other subjects", fact.prompt, fact.subject) for fact in others))
+
+
+def _forms(knowledge: Knowledge, wordings: list[Fact]) -> list[str]:
+    """A few of a sheet's forms, and always the same ones."""
+    cell, chance = knowledge.cell_of(wordings[0].prompt) if wordings else None, Random(0)
+    return [cell.any_wording(chance)[0] for _ in range(STORED_WORDINGS)] if cell else []
 
 
 def _new_wordings(wordings: list[Fact]) -> list[str]:
@@ -63,14 +72,13 @@ def _new_wordings(wordings: list[Fact]) -> list[str]:
 
 
 def _neighbours(knowledge: Knowledge, wordings: list[Fact], subject: str | None) -> list[Fact]:
-    """If there is one, the same question about the subjects that are spelled most alike."""
-    others = [facts for phrase, facts in knowledge.by_subject.items() if phrase != phrase_of(subject)]
-    if not wordings:
-        return [facts[0] for facts in others[:: len(others) // OTHER_SUBJECTS + 1]]
-    before, _, after = wordings[0].prompt.rpartition(wordings[0].subject or "")
+    """If there is one, the same question about the subjects that come nearest in the alphabet."""
+    subjects, own = knowledge.subjects_in_order, phrase_of(subject)
+    place = bisect(subjects, own)
+    nearest = sorted(
+        range(max(place - REACH, 0), min(place + REACH, len(subjects))), key=lambda n: abs(n - place + 0.5)
+    )
+    others = [knowledge.by_subject[subjects[number]] for number in nearest if subjects[number] != own]
+    before, _, after = wordings[0].prompt.rpartition(wordings[0].subject or " ") if wordings else ("", "", "")
     alike = [fact for facts in others for fact in facts if fact.prompt == f"{before}{fact.subject}{after}"]
-    by_subject = {fact.subject or "": fact for fact in alike or [facts[0] for facts in others]}
-    closest = get_close_matches(subject or "", by_subject, OTHER_SUBJECTS, cutoff=0.5)  # a cutoff makes it far quicker
-    if len(closest) < OTHER_SUBJECTS:
-        closest = get_close_matches(subject or "", by_subject, OTHER_SUBJECTS, cutoff=0)
-    return [by_subject[name] for name in closest]
+    return (alike or [facts[0] for facts in others])[:OTHER_SUBJECTS]

@@ -1,132 +1,184 @@
-"""One question put to a fact memory: its answer, where that came from, and what edits have done to it."""
+"""One question put to a model: its answer, the stored fact that this belongs to, and where it came from."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.facts.answers import answer_logits, as_question, leads
+from pkm_explore.analysis.facts.answers import MOST_ANSWER_TOKENS, Question, answer_logits, as_question, holding
 from pkm_explore.analysis.facts.attribution import Attribution, attribute
-from pkm_explore.analysis.generation import Continuation, continue_under, unchanged
+from pkm_explore.analysis.generation import continue_under, unchanged
 from pkm_explore.analysis.slot_index.slots import Found, Slots
 from pkm_explore.memory.probe import Call, Probe, probing
 from pkm_explore.models.facts import Fact, phrase_of
+from pkm_explore.models.language_model import LanguageModel
 
-WRITTEN_TOKENS = 4
+WRITTEN_TOKENS, LONGEST_UNSTORED = 4, 8
 ATTRIBUTION_STEPS = 6  # half as many as usual, since someone is waiting. A figure may differ by a tenth of a nat.
 NOTICEABLE = 0.2  # nats
 MOST_SLOTS = 8
 
+Asked = tuple[str, str | None]
+"""A prompt and its subject."""
 
-class Said(NamedTuple):
+
+@dataclass(frozen=True)
+class Said:
     text: str
     is_stored: bool
-    """Whether it is an answer that was written for the subject. Otherwise it is just how the model goes on."""
+    """Whether it is one of the subject's stored answers, and ends there. Otherwise it is how the model goes on."""
+    fact: Fact | None = field(default=None, compare=False)
+    """The stored fact that has this answer. It need not be the one that was asked for."""
+    ended: bool = field(default=False, compare=False)
+    """Whether this is the whole answer."""
 
 
 @dataclass(frozen=True, eq=False)
 class FactReport:
     prompt: str
     subject: str | None
-    """As the stored facts spell it. None if the memory has no facts about anything in the prompt."""
+    """As the stored facts spell it. None if the model has no facts about anything in the prompt."""
+    asked: Fact | None
+    """The stored fact that has this prompt, or this form of a sheet, in its first wording."""
+    related: list[Fact]
+    """All the subject's facts, in their first wordings."""
     said: Said
     said_without_memory: Said
     answer: str
-    """What is measured: the stored answer to this question, or failing that the first word that the model says."""
+    """What is measured: the stored answer to this question, or failing that what the model says."""
     attribution: Attribution
     slots: list[Found]
-    """The subject's own, or without a subject those that add most. Scored by the nats that they add."""
+    """In a fact memory, the subject's own, or without a subject those that add most. Scored by the nats they add."""
     is_silenced: bool
     """Whether there are such slots, and all their values are zero."""
 
 
-def facts_about(slots: Slots, subject: str | None) -> list[Fact]:
-    return slots.model.knowledge.by_subject.get(phrase_of(subject), []) if subject else []
-
-
 def report_fact(slots: Slots, prompt: str, subject: str | None, expected: str = "") -> FactReport:
     """If the model gives no stored answer, but `expected` is one, that is measured."""
-    model, facts = slots.model, facts_about(slots, subject)
+    model, related = slots.model, facts_about(slots.model, prompt, subject)
+    asked = _asked_for(model, prompt)
     said, unaided = _said_with_and_without(slots, prompt, subject)
-    first_word = re.match(r"\s*(\w{1,12}|\S)|\s", said.text)
-    if said.is_stored:
-        answer = said.text
-    elif any(fact.answer == expected for fact in facts):
+    if asked is not None and said.fact != asked:
+        answer = asked.answer
+    elif not said.is_stored and any(fact.answer == expected for fact in related):
         answer = expected
+    elif said.ended and said.text.strip():
+        answer = said.text
     else:
+        first_word = re.match(r"\s*(\w{1,12}|\S)|\s", said.text)
         answer = first_word[0] if first_word else "."
-    answer = next((fact.answer for fact in facts if fact.prompt == prompt), answer)
     attribution = attribute(model, slots.layer, prompt, answer, ATTRIBUTION_STEPS)
-    added = dict(attribution.slots)
-    if facts:
-        phrase = phrase_of(subject)
-        chosen = [slot for slot, phrases in model.knowledge.readers.items() if phrase in phrases]
+    added, subject = dict(attribution.slots), related[0].subject if related else None
+    if not slots.holds_facts:
+        chosen = []
+    elif related:
+        chosen = model.knowledge.slots_of.get(phrase_of(subject), [])
     else:
         chosen = [slot for slot, nats in attribution.slots[:MOST_SLOTS] if nats >= NOTICEABLE]
     found = slots.labelled(sorted(((slot, added.get(slot, 0.0)) for slot in chosen), key=lambda pair: -pair[1]))
     is_silenced = bool(chosen) and not model.values(slots.layer, torch.tensor(chosen)).any()
-    return FactReport(
-        prompt, facts[0].subject if facts else None, said, unaided, answer, attribution, found, is_silenced
-    )
+    return FactReport(prompt, subject, asked, related, said, unaided, answer, attribution, found, is_silenced)
+
+
+def facts_about(model: LanguageModel, prompt: str, subject: str | None) -> list[Fact]:
+    """In their first wordings. A sheet knows a subject by its other names too, however they are typed."""
+    knowledge = model.knowledge
+    if asked := knowledge.find(prompt):
+        subject = asked.subject
+    elif subject and phrase_of(subject) not in knowledge.by_subject:
+        rows = (row for sheet in knowledge.sheets if sheet.has_subject(subject) for row in sheet.rows_named_in(subject))
+        subject = next((row.names[0] for row in rows), None)
+    return [wordings[0] for wordings in knowledge.about(subject)] if subject else []
+
+
+@torch.no_grad()
+def brief_answers(slots: Slots, questions: Sequence[Asked]) -> list[Said]:
+    """For each question, the stored answer that the model gives, or else a little of what it writes."""
+    model = slots.model
+    if model.stored_knowledge.trained_on:
+        return _to_the_full_stop(model, questions)
+    firsts = _next_tokens(model, model.tokenizer.encode([prompt for prompt, _ in questions]))
+    return _recognised(model, questions, [[token] for token in firsts], [model.tokenizer.vocabulary[t] for t in firsts])
 
 
 def _said_with_and_without(slots: Slots, prompt: str, subject: str | None) -> list[Said]:
-    model = slots.model
+    model, said = slots.model, []
 
     def silent(call: Call) -> Tensor | None:
         return torch.zeros_like(call.output) if call.layer is model.memories[slots.layer] else None
 
-    def stored_answer(begun: Continuation, probe: Probe) -> str | None:
-        for answer in reversed(_answers_about(slots, subject)):
-            question = as_question(model, prompt, answer)
-            if question.answer[:WRITTEN_TOKENS] == begun.ids[: len(question.answer)]:
-                with probing(probe):
-                    if len(question.answer) <= WRITTEN_TOKENS or leads(model, [question]) > 0:
-                        return answer
-        return None
-
     probes: list[Probe] = [unchanged, silent]
-    said = []
+    if model.stored_knowledge.trained_on:
+        for probe in probes:
+            with probing(probe):
+                said += brief_answers(slots, [(prompt, subject)])
+        return said
     ids = model.tokenizer.encode([prompt])[0]
     for begun, probe in zip(continue_under(model, probes, ids, WRITTEN_TOKENS, 0, seed=0), probes, strict=True):
-        answer = stored_answer(begun, probe)
-        said.append(Said(answer or begun.text, is_stored=answer is not None))
+        with probing(probe):
+            said += _recognised(model, [(prompt, subject)], [begun.ids], [begun.text])
     return said
 
 
-def _answers_about(slots: Slots, subject: str | None) -> list[str]:
-    """The shortest first."""
-    return sorted({fact.answer for fact in facts_about(slots, subject)}, key=len)
-
-
-@torch.no_grad()
-def brief_answers(slots: Slots, questions: Sequence[tuple[str, str | None]]) -> list[Said]:
-    """For each (prompt, subject), the stored answer that the model gives, or else its next token.
-
-    Nothing marks the end of an answer, so this takes the longest stored one whose every token is the first choice.
-    """
-    model = slots.model
-    # One pass finds each prompt's next token, and also tries the answer that was stored for that very prompt.
-    # A prompt that was not stored is often a rewording of the one before it, so it tries that one's answer.
-    tried, likely = [], "."
-    for prompt, subject in questions:
-        likely = next((fact.answer for fact in facts_about(slots, subject) if fact.prompt == prompt), likely)
-        tried.append(as_question(model, prompt, likely))
-    choices = answer_logits(model, tried).logits.argmax(1).cpu().split([len(question.answer) for question in tried])
-    said, undecided = [], []
-    for number, ((prompt, subject), guess, chosen) in enumerate(zip(questions, tried, choices, strict=True)):
-        said.append(Said(model.tokenizer.vocabulary[chosen[0]], False))
-        for answer in _answers_about(slots, subject):
-            question = as_question(model, prompt, answer)
-            if question.answer == [chosen[0]] or question.answer == guess.answer == chosen.tolist():
-                said[number] = Said(answer, True)
-            elif question.answer[0] == chosen[0] and question != guess:
-                undecided.append((number, answer, question))
-    found = leads(model, [question for _, _, question in undecided])
-    for (number, answer, _), lead in zip(undecided, found.tolist(), strict=True):
-        if lead > 0 and not (said[number].is_stored and len(said[number].text) > len(answer)):
-            said[number] = Said(answer, True)
+def _recognised(
+    model: LanguageModel, questions: Sequence[Asked], begun: list[list[int]], texts: list[str]
+) -> list[Said]:
+    """Of the stored answers that begin as the model has, the longest that holds."""
+    said, candidates = [Said(text, False) for text in texts], []
+    for number, ((prompt, subject), ids) in enumerate(zip(questions, begun, strict=True)):
+        for fact in sorted(_candidates(model, prompt, subject), key=lambda fact: len(fact.answer)):
+            answer = as_question(model, prompt, fact.answer).answer
+            if ids and answer[: len(ids)] == ids[: len(answer)]:
+                candidates.append((number, fact))
+    asked = [fact._replace(prompt=questions[number][0]) for number, fact in candidates]
+    for (number, fact), holds in zip(candidates, holding(model, asked), strict=True):
+        if holds:
+            said[number] = Said(fact.answer, True, fact, ended=True)
     return said
+
+
+def _to_the_full_stop(model: LanguageModel, questions: Sequence[Asked]) -> list[Said]:
+    prompts = model.tokenizer.encode([prompt for prompt, _ in questions])
+    answers = [{_bare(fact.answer): fact for fact in _candidates(model, *question)} for question in questions]
+    written: list[list[int]] = [[] for _ in questions]
+    texts, going = [""] * len(questions), list(range(len(questions)))
+    for _ in range(MOST_ANSWER_TOKENS):
+        for number, token in zip(going, _next_tokens(model, [prompts[n] + written[n] for n in going]), strict=True):
+            written[number].append(token)
+            texts[number] = model.tokenizer.decode(written[number])
+        going = [number for number in going if _goes_on(texts[number], len(written[number]), answers[number])]
+        if not going:
+            break
+    facts = [own.get(_bare(text)) for own, text in zip(answers, texts, strict=True)]
+    return [
+        Said(fact.answer, True, fact, True) if fact else Said(text, False, ended=text.endswith("."))
+        for fact, text in zip(facts, texts, strict=True)
+    ]
+
+
+def _goes_on(text: str, tokens: int, answers: dict[str, Fact]) -> bool:
+    """A stored answer is followed to its end, even past a full stop, as in "St. John's". Other text is cut short."""
+    if text.endswith("."):
+        return _bare(text) not in answers and any(answer.startswith(f"{_bare(text)}.") for answer in answers)
+    return tokens < LONGEST_UNSTORED or any(answer.startswith(_bare(text).rstrip("�")) for answer in answers)
+
+
+def _bare(answer: str) -> str:
+    return answer.strip().removeprefix("the ").removesuffix(".")
+
+
+def _candidates(model: LanguageModel, prompt: str, subject: str | None) -> list[Fact]:
+    """The fact that is asked for comes last, so that it prevails over another with the same answer."""
+    asked = _asked_for(model, prompt)
+    return sorted(facts_about(model, prompt, subject), key=lambda fact: fact == asked)
+
+
+def _asked_for(model: LanguageModel, prompt: str) -> Fact | None:
+    found = model.knowledge.find(prompt)
+    return found and model.knowledge.wordings_of(found)[0]
+
+
+def _next_tokens(model: LanguageModel, texts: list[list[int]]) -> list[int]:
+    return answer_logits(model, [Question(ids, [0]) for ids in texts]).logits.argmax(1).tolist() if texts else []

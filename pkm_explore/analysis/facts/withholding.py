@@ -1,24 +1,46 @@
-"""A memory's slots as strangers may see them: without the passages of a private index, or anyone's own facts."""
+"""A model as strangers may see it: without the passages of a private index, and without anything it was taught."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import torch
 
 from pkm_explore.analysis.labels.label import Label
 from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
-from pkm_explore.models.facts import Knowledge
+from pkm_explore.models.edits import Edits
+from pkm_explore.models.folder import SHIPPED, WEIGHTS
+from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.models.manifest import CONFIG, Manifest
 
-UNNAMED = Label("written, but not named on this page", "")
+
+def has_shipped_weights(folder: Path | None) -> bool:
+    """Such a model's stored facts are public, also in a saved copy."""
+    if folder is None or not (folder / CONFIG).exists():
+        return False
+    shipped = (Manifest.read(own).files[WEIGHTS] for own in SHIPPED.values() if (own / CONFIG).exists())
+    return Manifest.read(folder).files.get(WEIGHTS) in shipped
 
 
-def withholding(slots: Slots, facts_are_public: bool) -> "PublicSlots":
-    """What is private is taken out, so that no view can show it. The model predicts as it did, with its edits."""
+def has_private_weights(model: LanguageModel, folder: Path | None) -> bool:
+    stored = model.stored_knowledge
+    return bool(stored.facts or stored.readers or stored.erased) and not has_shipped_weights(folder)
+
+
+def was_taught(model: LanguageModel) -> bool:
+    """Prose and forgotten facts leave no record but their line in the history."""
+    told = any(line.startswith(("Taught", "Learned", "Forgot")) for line in model.edits.history)
+    return told or bool(model.edits.knowledge.facts)
+
+
+def withholding(slots: Slots) -> "PublicSlots":
+    """What is private is taken out, so that no view can show it, and no figure can depend on it.
+
+    A model's edits are added up row by row, so if one of them taught it something, they all have to go.
+    """
     model, index = slots.model, slots.index
-    stored = model.stored_knowledge if facts_are_public else Knowledge()
-    public = replace(model, stored_knowledge=stored, edits=replace(model.edits, knowledge=Knowledge()))
-    # The index of a fact memory quotes its facts.
-    if index is not None and (not index.shareable or (slots.holds_facts and not facts_are_public)):
+    public = replace(model, edits=Edits()) if was_taught(model) else model
+    if index is not None and not index.shareable:
         return PublicSlots(public, slots.layer, index.without_passages(), passages_withheld=index.has_passages)
     return PublicSlots(public, slots.layer, index)
 
@@ -29,25 +51,13 @@ class PublicSlots(Slots):
 
     @cached_property
     def rewritten(self) -> set[int]:
-        """Edited, and not just silenced. What such a slot now promotes would tell what was taught."""
+        """Edited, and not just silenced. What such a slot now promotes would tell what the edit was."""
         edited = torch.tensor(sorted(self.edited), dtype=torch.long)
         return set(edited[self.model.values(self.layer, edited).any(1).cpu()].tolist())
 
-    @cached_property
-    def unnamed(self) -> set[int]:
-        """In a fact memory, the slots that were written for facts that have been taken out."""
-        return set(self.filled.tolist()) - set(self.model.knowledge.readers) if self.holds_facts else set()
-
     def labels(self, slots: list[int]) -> list[Label]:
-        return [self._public(slot, label) for slot, label in zip(slots, super().labels(slots), strict=True)]
+        labels = zip(slots, super().labels(slots), strict=True)
+        return [label._replace(promotes="(edited)") if slot in self.rewritten else label for slot, label in labels]
 
     def report(self, slot: int, brief: bool = False) -> SlotReport:
-        report = super().report(slot, brief)
-        if self.holds_facts and (slot in self.rewritten or slot in self.unnamed):
-            return replace(report, facts=[], strongest=[], weaker=[], withheld=True)
-        return replace(report, withheld=self.passages_withheld)
-
-    def _public(self, slot: int, label: Label) -> Label:
-        if slot in self.unnamed:
-            return UNNAMED
-        return label._replace(promotes="(edited)") if slot in self.rewritten else label
+        return replace(super().report(slot, brief), withheld=self.passages_withheld)

@@ -8,7 +8,14 @@ from pkm_explore.results.panels import dots, percent
 from pkm_explore.results.stored import FindRuns, Named, by_value, grouped, mean
 from pkm_explore.results.tables import rows
 
-METHODS = {"memory": "memory", "lora": "LoRA", "full": "full fine-tuning"}
+METHODS = {
+    "defaults": "memory at the library's defaults",
+    "memory": "memory",
+    "lora": "LoRA",
+    "lora_replay": "LoRA with replay",
+    "full": "full fine-tuning",
+    "full_replay": "full fine-tuning with replay",
+}
 COLUMNS = {
     "right after each batch": ("at_once", ".1%"),
     "recall at the end": ("recall", ".1%"),
@@ -28,7 +35,8 @@ def variants(runs: FindRuns) -> Named:
 
 
 def tables(runs: FindRuns) -> Iterator[str]:
-    yield rows("", variants(runs), COLUMNS)
+    at_defaults = {"rate": 1}
+    yield rows("", {name: [at_defaults | run for run in group] for name, group in variants(runs).items()}, COLUMNS)
 
 
 def plot(figure: Figure, runs: FindRuns) -> None:
