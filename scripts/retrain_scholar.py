@@ -41,7 +41,7 @@ def main(device: str, model: Path, out: Path, text: list[Path]) -> None:
         recipe = replace(recipe, tokens=REHEARSED_TOKENS, batch=4)
     command = f'make gpu TEXT="{" ".join(path.name for path in text)}"'
     run = Run(read_documents(text, exclude=[out.parent]), out, resume=out.exists(), device=device, command=command)
-    train(recipe, replace(run, facts=knowledge, twin=True, int8=True, half=True, index=False))
+    train(recipe, replace(run, facts=knowledge, twin=True, compact=True, index=False))
     print(f"Its figures are in {out / 'README.md'}. Index it on any machine: pkm-explore index {out} TEXT --brief")
 
 

@@ -19,6 +19,7 @@ from pkm_explore.memory.probe import Call, probing
 from pkm_explore.models.files import pack, unpack
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.manifest import reading_checked
+from pkm_explore.models.packing import compressed, decompressed
 
 if TYPE_CHECKING:
     import pandas
@@ -91,11 +92,13 @@ def stacked(snapshots: list[dict[str, Tensor]], prefix: str = "") -> dict[str, T
     return {prefix + name: torch.stack([snapshot[name] for snapshot in snapshots]) for name in snapshots[0]}
 
 
-def snapshots_to_bytes(tensors: dict[str, Tensor], model: LanguageModel, tokens: int) -> bytes:
+def snapshots_to_bytes(tensors: dict[str, Tensor], model: LanguageModel, tokens: int, compact: bool) -> bytes:
     """`tensors` are the stacked snapshots, perhaps with those of a twin and the facts' `sightings`."""
-    return pack(
-        tensors, {"tokens": tokens, "sentences": [model.tokenizer.split(text).pieces for text in _sentences(model)]}
-    )
+    if compact:
+        large = {name: part.float() for name, part in tensors.items() if name.endswith(("slot_weights", "sightings"))}
+        tensors = tensors | compressed(large)
+    sentences = [model.tokenizer.split(text).pieces for text in _sentences(model)]
+    return pack(tensors, {"tokens": tokens, "sentences": sentences})
 
 
 def load_learning_record(folder: Path, model: LanguageModel) -> LearningRecord | None:
@@ -107,18 +110,21 @@ def load_learning_record(folder: Path, model: LanguageModel) -> LearningRecord |
         return torch.from_numpy(np.unpackbits(tensors[name].numpy(), axis=1, count=len(prompts))).bool()
 
     with reading_checked(folder, SNAPSHOTS) as content:
-        tensors, _ = unpack(content)
+        tensors = decompressed(unpack(content)[0])
         if "known" not in tensors:
             return None
         twin_known = bits("twin.known") if "twin.known" in tensors else None
-        return LearningRecord(prompts, tensors["tokens_trained"], bits("known"), twin_known, tensors["sightings"])
+        return LearningRecord(
+            prompts, tensors["tokens_trained"], bits("known"), twin_known, tensors["sightings"].long()
+        )
 
 
 def load_snapshots(folder: Path, layer: int) -> Snapshots | None:
     if not (folder / SNAPSHOTS).exists():
         return None
     with reading_checked(folder, SNAPSHOTS) as content:
-        tensors, facts = unpack(content)
+        stored, facts = unpack(content)
+        tensors = decompressed(stored)
         slot_weights, slots, weights = (tensors[f"{layer}.{name}"] for name in ("slot_weights", "slots", "weights"))
         return Snapshots(
             tensors["tokens_trained"],

@@ -19,6 +19,7 @@ from pkm_explore.text.reading import read_dataset, read_documents
 
 if TYPE_CHECKING:
     from pkm_explore.analysis.evaluation import Evaluation
+    from pkm_explore.models.facts import Knowledge
 
 Sources = Annotated[list[Path] | None, Argument(help=FILES_HELP, show_default=False)]
 Out = Annotated[Path, Option(help="The model folder to make. One that exists is never overwritten.")]
@@ -37,7 +38,13 @@ QuoteText = Annotated[
 def train(
     out: Out,
     files: Sources = None,
-    preset: Annotated[Literal["quick", "tiny", "gpu"], Option(help="See docs/training.md.")] = "quick",
+    facts: Annotated[Path | None, Option(help="A table of facts to mix into the text. See docs/training.md.")] = None,
+    forms: Annotated[Path | None, Option(help="A TOML file of further names and forms for its columns.")] = None,
+    twin: Annotated[bool, Option("--twin", help="Also train the same model without memories, to compare.")] = False,
+    keep_checkpoints: Annotated[bool, Option("--keep-checkpoints", help="Keep nine earlier states too.")] = False,
+    preset: Annotated[
+        Literal["quick", "tiny", "gpu", "facts"] | None, Option(help="By default quick, or with --facts, facts.")
+    ] = None,
     resume: Resume = False,
     dataset: Dataset = None,
     field: Field = None,
@@ -50,21 +57,31 @@ def train(
     index: Index = True,
     quote_text: QuoteText = False,
     int8: Int8 = False,
+    compact: Annotated[bool, Option("--compact", help="Store the model in a fifth of the space.")] = False,
+    compiled: Annotated[bool, Option("--compile", help="Speed up a long run. It needs a C++ compiler.")] = False,
     device: Device = "auto",
 ) -> None:
-    """Train a small transformer with a memory, from scratch, on your text."""
+    """Train a small transformer with a memory, from scratch, on your text and your facts."""
     if "TORCHELASTIC_RUN_ID" in os.environ and _follow_first_process(device):
         return
     documents, command = _training_text(files, dataset, field, encoding, out)
     held_out = read_documents([valid], field, encoding, exclude=[out]) if valid else None
     from pkm_explore.training import runs
-    from pkm_explore.training.presets import TRAIN_PRESETS
+    from pkm_explore.training.presets import TRAIN_PRESETS, recipe_for_facts
 
-    recipe = runs.stored_recipe(out, preset, TRAIN_PRESETS[preset])
+    if not facts and (forms or preset == "facts"):
+        raise UserError("--forms and the preset facts need a table: give it with --facts")
+    knowledge = _knowledge(facts, forms, encoding) if facts else None
+    name = preset or ("facts" if facts else "quick")
+    recipe = recipe_for_facts(knowledge) if knowledge and name == "facts" else TRAIN_PRESETS[name]
+    recipe = runs.stored_recipe(out, name, recipe)
     layers = recipe.model.memory_layers if memory_layers is None else _layer_numbers(memory_layers)
     model = replace(recipe.model, memory_layers=layers, attention=attention)
     recipe = replace(recipe, model=model, tokens=tokens or recipe.tokens, seed=seed)
-    run = runs.Run(documents, out, held_out, resume, device, index, int8, command, quote_text, preset)
+    run = runs.Run(documents, out, held_out, resume, device, index, int8, command, quote_text, name)
+    run = replace(
+        run, compact=compact, facts=knowledge, twin=twin, keep_checkpoints=keep_checkpoints, compiled=compiled
+    )
     _report(out, lambda: runs.train(recipe, run))
 
 
@@ -108,6 +125,7 @@ def index(
     field: Field = None,
     encoding: Encoding = None,
     quote_text: QuoteText = False,
+    brief: Annotated[bool, Option("--brief", help="Keep 4 contexts for each slot, not 16, to save space.")] = False,
     device: Device = "auto",
 ) -> None:
     """Record what each slot fires on in a text, and draw the map of the slots."""
@@ -128,17 +146,26 @@ def index(
         kind = "Hugging Face" if theirs else "shipped"
         raise UserError(f"{model} is a {kind} model and stays as it is: give --out for the indexed copy")
     if out is None:
-        index_into(source, folder.load_model(source, pick_device(device)), documents, credit, quote_text)
+        index_into(source, folder.load_model(source, pick_device(device)), documents, credit, quote_text, brief)
     else:
         if not quote_text:
             storing.require_room_for_passages(out)
         with claim(out) as output:
             chosen = pick_device(device)
             core = load_extended(model, chosen) if theirs else folder.load_model(source, chosen)
-            indexes = storing.index_with_progress(core, documents, credit, None if theirs else source)
+            indexes = storing.index_with_progress(core, documents, credit, None if theirs else source, brief)
             core = with_mean_outputs(core, core.tokenizer.encode([next(iter(indexes.values())).text[:100_000]]))
             storing.write_copy(output, core, indexes, None if theirs else source, quote_text)
     invite(out or source)
+
+
+def _knowledge(table: Path, forms: Path | None, encoding: str | None) -> "Knowledge":
+    from pkm_explore.editing.fact_tables import read_facts
+    from pkm_explore.editing.subjects import with_subjects
+    from pkm_explore.models.facts import Knowledge
+
+    read = read_facts([table], encoding, forms)
+    return Knowledge.of_training(read.facts if read.sheet else with_subjects(read.facts, ()), read.sheet)
 
 
 def _follow_first_process(device: str) -> bool:

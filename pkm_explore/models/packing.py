@@ -19,9 +19,19 @@ def with_int8_values(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return packed
 
 
-def with_half_matrices(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """In 16 bits. A memory's own tensors stay as they are, since rounding them would change which slots are read."""
-    return {name: part if part.ndim < 2 or "memory." in name else part.half() for name, part in tensors.items()}
+def compact(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Values made `coarse` and compressed, and other matrices in 16 bits.
+
+    A memory's query and sub-keys stay as they are, since rounding them would change which slots are read.
+    """
+    packed = dict(tensors)
+    for name, tensor in tensors.items():
+        if name.endswith("values.weight"):
+            numbers, packed[name + INT8_SCALE] = coarse(tensor)
+            packed |= compressed({name: numbers})
+        elif tensor.ndim == 2 and "memory." not in name:
+            packed[name] = tensor.half()
+    return packed
 
 
 def coarse(rows: Tensor) -> tuple[Tensor, Tensor]:

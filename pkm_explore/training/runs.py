@@ -23,7 +23,7 @@ from pkm_explore.models.folder import CARD, TWIN, WEIGHTS, load_model, load_twin
 from pkm_explore.models.graft import Graft, GraftConfig
 from pkm_explore.models.language_model import LanguageModel, pick_device
 from pkm_explore.models.output_folder import OutputFolder, claim, earlier_run, locked
-from pkm_explore.models.packing import with_half_matrices, with_int8_values
+from pkm_explore.models.packing import compact, with_int8_values
 from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import END_OF_TEXT, Tokenizer
 from pkm_explore.models.transformer import TransformerConfig
@@ -68,8 +68,8 @@ class Run:
     """Put the index's passages, which quote the text, inside the model folder and not in a file beside it."""
     preset: str | None = None
     """The name of the preset that the recipe comes from, for `stored_recipe`."""
-    half: bool = False
-    """Store the matrices outside the memories in 16 bits."""
+    compact: bool = False
+    """Store the values in about 5 bits, and the matrices outside the memories in 16."""
     facts: Knowledge | None = None
     """For `train`: facts to mix into the text."""
     twin: bool = False
@@ -222,12 +222,14 @@ def _train_draft(run: Run, output: OutputFolder, corpus: Corpus, budget: int, jo
         twin = train_twin(job, held_out, output.twin_work)
         history |= stacked(twin.snapshots, "twin.")
         files[TWIN] = _packed_weights(run, twin.model)
-    save(output.draft, files | {SNAPSHOTS: snapshots_to_bytes(history, model, len(held_out))})
+    save(output.draft, files | {SNAPSHOTS: snapshots_to_bytes(history, model, len(held_out), run.compact)})
     return twin
 
 
 def _packed_weights(run: Run, model: LanguageModel) -> bytes:
-    tensors = with_half_matrices(stored_tensors(model)) if run.half else stored_tensors(model)
+    tensors = stored_tensors(model)
+    if run.compact:
+        return pack(compact(tensors))
     return pack(with_int8_values(tensors) if run.int8 else tensors)
 
 
