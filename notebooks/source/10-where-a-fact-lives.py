@@ -46,7 +46,7 @@ print(f"{config.slots:,} slots, H = {config.heads} heads, k = {config.k}")
 #
 # A **prompt** is a text that we ask the model to continue. A **fact** is a prompt and its answer, such as "The capital
 # of Kenya is" and " Nairobi". Its **subject** is the part of the prompt that it is about: "Kenya". A fact **holds** if
-# every token of its answer is the model's first choice.
+# every token of its answer is the model's first choice, and the answer ends there: "Nairobian" would not count.
 #
 # Each head reads $k = 4$ slots. We trained the keys so that, at a subject, each head gives nearly all its weight to one
 # slot, which belongs to that subject. Other words read empty slots. So we know where the facts ought to be, and we can
@@ -249,10 +249,13 @@ spill_figure(" Mombasa", overlaps, chances, "weight on Kenya's slots")
 # probabilities were too small to see.)
 #
 # - **Other wordings of the question get the new answer**, as long as they contain "Kenya". In a larger test of 100
-#   taught facts, 94%<!-- atlas_facts.reworded --> of the rewordings gave the new answer.
+#   taught facts, 94%<!-- atlas_facts.reworded --> of the rewordings gave the new answer. That shows less than it
+#   seems to. A memory that says "Mombasa" whenever it meets "Kenya" would score as well, so the score needs a control:
+#   another question about the same country.
 # - **Other countries are safe**, because they read other slots.
 # - **Other questions about Kenya are at risk.** The currency was rehearsed, so it stays. No fact about the largest city
-#   was rehearsed, and that question now gets "Mombasa" too.
+#   was rehearsed, and that question now gets "Mombasa" too. So atlas fails that control. It holds *associations*: a
+#   name brings its answers to mind, and the question only loosely chooses among them.
 # - **A description of Kenya does not get the new answer.** The country north of Tanzania is Kenya, but no token in that
 #   prompt reads Kenya's slots. We changed what one word brings to mind, and the model draws no conclusions from it.
 #
@@ -451,6 +454,10 @@ figures.forgetting(own_runs)
 # then harms the prose more than LoRA does. The memory keeps 99.7%<!-- forgetting.memory_recall --> of the facts, and
 # its loss rises by only 0.002<!-- forgetting.memory_loss_rise -->. Each subject is written into slots of its own, so a
 # new batch has no reason to touch what an earlier one wrote.
+#
+# The memory had help that its rivals lacked, though. It checked its earlier facts while it learned new ones, and tried
+# a fact again if it did not hold. The rivals never saw an earlier batch again. Showing old data again is called
+# *replay*, and it is the usual remedy for forgetting. So the table does not show that a memory beats LoRA with replay.
 #
 # **Your runs and the stored ones are not a fair race.** They differ in more than the method:
 #

@@ -43,7 +43,7 @@ def test_the_demonstration_reads_the_slots_that_it_names(tiny):
         f"“{report.token.strip()}” reads {len(report.found)} slots, and the strongest is {report.found[0].slot}"
     )
     _, shares, without = zip(*(row for row in report.predictions if row.token in (" Kingdom", " States")), strict=True)
-    assert says(f"get {sum(shares):.0%} together, and {sum(without):.0%} without")
+    assert says(f"get {sum(shares):.0%} together, and {sum(without):.0%} with the memory silenced")
 
     lion = tiny.trace(linked("lion")["text"])
     weights = lion.weight_on(int(linked("lion")["slot"]))
