@@ -56,7 +56,8 @@ class Edits:
         if owner in self.rows:
             slots, changes = (torch.cat(pair) for pair in zip(self.rows[owner], (slots, changes), strict=True))
         distinct, places = slots.unique(return_inverse=True)
-        summed = changes.new_zeros(len(distinct), changes.shape[1]).index_add(0, places, changes.detach())
+        # Not detached: lesson 10 takes gradients through `model.add_to_values`.
+        summed = changes.new_zeros(len(distinct), changes.shape[1]).index_add(0, places, changes)
         rows = {**self.rows, owner: ChangedRows(distinct, summed)}
         return replace(self, rows=rows, history=(*self.history, description))
 
