@@ -35,7 +35,7 @@ def scale_slots(model: LanguageModel, layer: int, slots: list[int], factor: floa
     if not slots:
         return model
     rows = torch.tensor(sorted(set(slots)))
-    named = _named(rows.tolist())
+    named = _named(model, layer, rows.tolist())
     description = f"Silenced {named}" if factor == 0 else f"Multiplied {named} by {factor:g}"
     return with_changes(model, layer, rows, (factor - 1) * model.values(layer, rows), description)
 
@@ -47,11 +47,13 @@ def add_to_slots(model: LanguageModel, layer: int, slots: list[int], changes: Te
         raise UserError(f"The changes must be a tensor of finite numbers, with the shape {shape}")
     if not slots:
         return model
-    return with_changes(model, layer, torch.tensor(slots), changes.to(memory.keys), f"Changed {_named(slots)}")
+    description = f"Changed {_named(model, layer, slots)}"
+    return with_changes(model, layer, torch.tensor(slots), changes.to(memory.keys), description)
 
 
-def _named(slots: list[int]) -> str:
-    return f"{plural(len(slots), 'slot')} {', '.join(map(str, slots))}"
+def _named(model: LanguageModel, layer: int, slots: list[int]) -> str:
+    place = f" in layer {layer}" if len(model.memories) > 1 else ""
+    return f"{plural(len(slots), 'slot')} {', '.join(map(str, slots))}{place}"
 
 
 @torch.no_grad()

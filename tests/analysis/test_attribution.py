@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pkm_explore as pkm
-from pkm_explore.analysis.facts.attribution import locate
+from pkm_explore.analysis.facts.attribution import STEPS, _shares, locate
 from pkm_explore.errors import UserError
 
 PROMPT, ANSWER = "She sailed to the United", " States of America"
@@ -87,12 +87,16 @@ def test_a_fact_is_located_by_its_first_token_among_the_seldom_read_slots_of_bot
     assert {each.layer for each in found} == {1, 2} and found.to_frame().nats.is_monotonic_decreasing
     assert all(small.slot(slot, layer).reads <= seldom * small.indexes[layer].tokens for layer, slot, _ in found)
 
-    whole = log_probability(small, prompt, first)
-    for layer in small.layers:  # the credit is what silencing those very slots costs
-        own = [each for each in found if each.layer == layer]
-        cost = whole - log_probability(small.silence(own), prompt, first)
-        assert cost == pytest.approx(sum(each.nats for each in own), rel=0.5) and cost > 0
     silenced = small.silence(found)
     assert not any(silenced.values([slot], layer).any() for layer, slot, _ in found) and len(silenced.edits) == 2
     with pytest.raises(UserError, match="slot index"):
         replace(small, indexes={}).locate(prompt, first)
+
+
+def test_the_credit_of_some_slots_is_what_silencing_just_those_costs(tiny):
+    found, chosen = tiny.attribute(PROMPT, ANSWER), torch.zeros(tiny.config().slots, dtype=torch.bool)
+    chosen[[slot for slot, _ in found.slots[:40:2]]] = True
+    shares = _shares(tiny.core, tiny.layers[0], found.questions[0], STEPS, chosen)
+    cost = log_probability(tiny, PROMPT, ANSWER) - log_probability(tiny.silence(chosen.nonzero()), PROMPT, ANSWER)
+    assert all(chosen[slot] for slot, _ in shares.by_slot) and cost > 0.1
+    assert sum(nats for _, nats in shares.by_slot) == pytest.approx(cost, rel=0.05)

@@ -5,6 +5,7 @@ import pandas
 import pytest
 import torch
 
+from pkm_explore.analysis.facts.learning_record import LearningRecord
 from pkm_explore.errors import UserError
 
 TEXT, TEXTS = "The old fox eats", ["The old fox eats hens.", "The owl lives in the barn."]
@@ -37,6 +38,20 @@ def test_the_table_of_slots_agrees_with_each_slots_report(small):
 def test_a_result_is_a_table(small, result, columns):
     frame = result(small).to_frame()
     assert list(frame.columns) == columns.split() and len(frame) > 0
+
+
+def test_the_record_of_learning_has_a_row_for_each_fact_at_each_snapshot():
+    known = torch.tensor([[False, False], [False, True], [True, True]])
+    record = LearningRecord(["a", "b"], torch.tensor([0, 10, 40]), known, ~known, torch.tensor([3, 7]))
+    frame = record.to_frame()
+    assert len(frame) == 6 and len(repr(record)) < 100
+    assert dict(frame.iloc[3]) == {
+        "tokens_trained": 10,
+        "prompt": "b",
+        "sightings": 7,
+        "known": True,
+        "twin_known": False,
+    }
 
 
 def test_large_results_print_briefly(tiny):
@@ -75,7 +90,7 @@ def test_a_mask_is_not_taken_for_slots_0_and_1(small, kind):
         with pytest.raises(UserError, match="In place of a mask"):
             method(kind(mask))
     assert small.silence(kind([5, 9])).edits == small.silence(torch.tensor(mask).nonzero()).edits
-    assert small.silence(kind([5, 9])).edits == ("Silenced slots 5, 9",)
+    assert small.silence(kind([5, 9])).edits == ("Silenced slots 5, 9 in layer 1",)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_a_silent_slot_is_left_out_of_a_boost(small):
     press(history, "scale", slots="5", factor="0")
     assert "left out 5" in press(history, "scale", slots="5", factor="10")["message"]
     assert "left out 5" in press(history, "scale", slots="5, 6", factor="10")["message"]
-    assert history.edits == ("Silenced slot 5", "Multiplied slot 6 by 10")
+    assert history.edits == ("Silenced slot 5 in layer 1", "Multiplied slot 6 in layer 1 by 10")
 
 
 def test_a_job_is_found_again_by_its_ticket_and_stops_when_cancelled():

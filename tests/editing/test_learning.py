@@ -154,3 +154,11 @@ def test_packing_keeps_what_it_should():
     rows = torch.randn(50, 768) * torch.rand(50, 1)
     numbers, scale = coarse(rows)
     assert ((numbers * scale - rows).norm(dim=1) < 0.04 * rows.norm(dim=1)).all()
+
+
+def test_too_many_subjects_are_refused_before_any_prose_is_read(base, tmp_path, monkeypatch):
+    for reader in ("passage", "mentions"):
+        monkeypatch.setattr(f"pkm_explore.editing.prose.{reader}", lambda *_: pytest.fail("prose was read"))
+    facts = [(f"The capital of Land{number}", "London", f"Land{number}") for number in range(600)]
+    with pytest.raises(UserError, match="more than the memory has room for"):
+        learn(base()[1], None, RECIPE, run_into(tmp_path / "facts", facts))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,6 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pkm_explore.models.facts import Fact
 from pkm_explore.models.language_model import LanguageModel
+
+if TYPE_CHECKING:
+    import pandas
 
 BATCH = 256
 
@@ -25,6 +29,23 @@ class LearningRecord:
     twin_known: Tensor | None
     sightings: Tensor
     """(fact,), how often the whole run showed each."""
+
+    def __repr__(self) -> str:
+        return f"<LearningRecord of {len(self.prompts):,} facts at {len(self.tokens_trained)} snapshots>"
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each fact at each snapshot: tokens_trained, prompt, sightings, known, and any twin_known."""
+        import pandas
+
+        snapshots, facts = self.known.shape
+        columns = {
+            "tokens_trained": self.tokens_trained.repeat_interleave(facts).numpy(),
+            "prompt": self.prompts * snapshots,
+            "sightings": self.sightings.repeat(snapshots).numpy(),
+            "known": self.known.flatten().numpy(),
+        }
+        twin = {} if self.twin_known is None else {"twin_known": self.twin_known.flatten().numpy()}
+        return pandas.DataFrame(columns | twin)
 
     def position(self, prompt: str) -> int | None:
         """Where the fact with this prompt stands among the facts."""
