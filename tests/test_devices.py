@@ -20,6 +20,7 @@ from pkm_explore.editing.practice import FactRecipe
 from pkm_explore.memory.config import QUERY_NORMS
 from pkm_explore.memory.gradient import TableGradient
 from pkm_explore.models import base_places
+from pkm_explore.models.facts import Knowledge
 from pkm_explore.training.learning import LearningRun, learn
 from pkm_explore.training.presets import GRAFT_PRESETS
 from pkm_explore.training.runs import Run, graft, train
@@ -155,6 +156,13 @@ def test_a_run_trains_and_its_model_is_explored_and_edited(small_recipe, documen
     for use in (edited.lookup, edited.predict, edited.generate, edited.loss, edited.evaluate, edited.memory_help):
         use(TEXT)
     edited.contrast(model, TEXT)
+
+
+def test_a_run_with_facts_and_a_twin_trains(small_recipe, documents, gpu, tmp_path):
+    facts = Knowledge.of_training([pkm.Fact("The old crow eats", " seeds", "crow")], None)
+    run = Run(documents, tmp_path / "run", device=str(gpu), index=False, facts=facts, twin=True)
+    train(replace(small_recipe, tokens=512), run)
+    assert pkm.load(tmp_path / "run", str(gpu)).twin.core.device == gpu
 
 
 @pytest.fixture
