@@ -5,16 +5,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pkm_explore.api import Model
+from pkm_explore.editing.teaching import ConflictError
 from pkm_explore.errors import UserError
 from pkm_explore.views.picture import heading, note
 from pkm_explore.wording import counted
 
+from . import address
 from .fields import Fields
 from .forms import button, file_chooser, form
 from .history import EditStep, History, Version
 from .jobs import Progress, SlowWork
 from .mailbox import Action, Reply, Request, download
 from .parts import show
+
+MOST_OFFERED = 4
 
 
 class Edited(NamedTuple):
@@ -60,6 +64,15 @@ def undo_button(history: History) -> str:
     return button("Undo", "undo", enabled=history.can_undo, repeatable=True)
 
 
+def replace_buttons(action: str, **fields: Any) -> list[str]:
+    """After a refusal to teach, a button for each stored fact that the new one could take the place of."""
+    prompts = address.short_text("conflict", "").splitlines()
+    return [
+        button(f"Teach it in place of “{prompt}”", action, "wordy", replaced=prompt, then={"conflict": None}, **fields)
+        for prompt in prompts
+    ]
+
+
 def actions_for(edits: Mapping[str, Edit]) -> dict[str, Action]:
     """An action for each of these edits, and those of the list's buttons."""
     repeatable = {**edits, "load_edits": lambda model, fields: Edited(model.load_edits(fields.file()[1]))}
@@ -74,7 +87,13 @@ def actions_for(edits: Mapping[str, Edit]) -> dict[str, Action]:
 
 def _make(edit: Edit, request: Request) -> Reply | None:
     history = request.history
-    made = edit(history.model, request.fields)
+    try:
+        made = edit(history.model, request.fields)
+    except ConflictError as error:
+        return {
+            "message": str(error),
+            "go": {"conflict": "\n".join(fact.prompt for fact in error.facts[:MOST_OFFERED])},
+        }
     edited: Edited = request.slowly(made) if isinstance(made, SlowWork) else made
     if edited.model is not history.model:
         step = EditStep(request.fields, _described(history.model, edited.model))
@@ -83,7 +102,7 @@ def _make(edit: Edit, request: Request) -> Reply | None:
 
 
 def _described(before: Model, after: Model) -> tuple[str, ...]:
-    return ("Noted a fact that already held, to guard it",) if after.edits == before.edits else after.edits[-1:]
+    return after.edits[len(before.edits) :] or ("Noted a fact that already held, to guard it",)
 
 
 def _undo(edits: Mapping[str, Edit], request: Request) -> None:

@@ -128,7 +128,7 @@ EXAMPLES = {
         Example(
             "Can one fact be taken out?",
             "Press Silence. Canberra goes, with the other facts about Australia, while Austria keeps Vienna.",
-            {"page": "facts"},
+            {"page": "facts", "ask": FIRST_QUESTION},
             invites_edit=True,
         ),
         Example(

@@ -23,6 +23,11 @@ def box(name: str, label: str, value: str, lines: int = 1, most: int = LINK_CHAR
     return _labelled(label, control)
 
 
+def slider(name: str, label: str, value: int, count: int) -> str:
+    """From 0 to `count` − 1. It writes to the address as it moves."""
+    return _labelled(label, f'<input type="range" name="{name}" data-linked max="{count - 1}" value="{value}">')
+
+
 def setting(name: str, label: str, hint: str = "") -> str:
     """A box that stays out of the address. It goes only with the requests of its form's buttons."""
     return _labelled(label, f'<input name="{name}" placeholder="{escape(hint)}" autocomplete="off">')

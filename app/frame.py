@@ -16,7 +16,7 @@ from .catalog import CATALOG, FACT_MODEL, FIRST_MODEL, download_warning
 from .forms import button, form
 from .jobs import StillWorkingError
 from .mailbox import answer_requests
-from .pages import edit, edit_scaling, edit_teaching, facts, lookup, model, slots, tokens
+from .pages import edit, edit_scaling, edit_teaching, facts, lookup, model, slot_facts, slots, tokens
 from .parts import show
 from .tour import tour_line
 from .visit import Visit
@@ -30,7 +30,8 @@ PAGES = {
     "edit": ("Edit", edit),
     "model": ("Model", model),
 }
-ACTIONS = text_box.ACTIONS | edits.actions_for(edit_scaling.EDITS | edit_teaching.EDITS | facts.EDITS)
+ACTIONS = text_box.ACTIONS | slot_facts.ACTIONS
+ACTIONS |= edits.actions_for(edit_scaling.EDITS | edit_teaching.EDITS | facts.EDITS)
 STYLE = """<style>
 [data-testid="stMainBlockContainer"] { padding: 8px 32px 48px; max-width: 1500px; }
 [data-testid="stHeader"] { background: none; pointer-events: none; height: 48px; min-height: 0; }

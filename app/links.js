@@ -6,7 +6,7 @@ const BASE = new URL(".", import.meta.url).pathname; // "/", unless the app is s
 const pageOf = (url) => url.pathname.slice(BASE.length).replace(/^tokens$/, "");
 // When a name on the left changes, those on the right have lost their meaning, and are dropped.
 const DEPENDENTS = {
-  model: ["layer", "token", "head", "slot", "slots", "region", "frame", "other_token", "rows", "rank", "step", "example", "unedited"],
+  model: ["layer", "token", "head", "slot", "slots", "region", "frame", "other_token", "rows", "rank", "step", "conflict", "example", "unedited"],
   layer: ["head", "slot", "slots", "region", "rows"],
   text: ["long", "token", "at", "head", "slot", "slots", "word", "other_token", "example", "unedited"],
   long: ["text", "token", "at", "head", "slot", "slots", "word", "other_token", "example", "unedited"],
@@ -15,7 +15,8 @@ const DEPENDENTS = {
   other: ["other_token"],
   word: ["slot"],
   find: ["rows"],
-  ask: ["answer"],
+  ask: ["answer", "conflict", "example", "unedited"],
+  prompt: ["conflict"],
 };
 
 const roots = new Set(); // every part of the page; each has the `data` that it was last drawn from
@@ -174,7 +175,10 @@ function listen(root) {
     event.preventDefault();
     submit(root, event.target, event.submitter);
   };
-  root.oninput = (event) => (event.target.typedIn = true);
+  root.oninput = ({ target }) => {
+    if (target.type === "range") go({ [target.name]: target.value }, root.data, true);
+    else target.typedIn = true;
+  };
   root.onchange = ({ target }) => target.matches("[data-at-once]") && submit(root, target.form, target.form.querySelector("button"));
   root.onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.querySelector("button").click();

@@ -25,7 +25,7 @@ LONG_TURN = BoundedSemaphore(1)
 """Held for work of some seconds, such as teaching. It has a queue of its own, so that it holds up no click."""
 
 
-def remembered(function: Callable[..., Result], *arguments: Any, keep: int = 4) -> Result:
+def remembered(function: Callable[..., Result], *arguments: Any, keep: int = 4, is_long: bool = False) -> Result:
     """`function(*arguments)`, from this visitor's own last `keep` results or from the shared ones, if it is there.
 
     The function must depend on nothing but its arguments, and must not call `remembered` itself.
@@ -34,7 +34,7 @@ def remembered(function: Callable[..., Result], *arguments: Any, keep: int = 4) 
     if function not in caches:
 
         def in_turn(*arguments: Any) -> Result:
-            with TURNS:
+            with LONG_TURN if is_long else TURNS:
                 return (_shared(function) if all(map(_is_anyones, arguments)) else function)(*arguments)
 
         caches[function] = lru_cache(keep)(in_turn)
@@ -50,7 +50,7 @@ def _is_anyones(argument: Any) -> bool:
     """Whether another visitor could come with the same. Not so an edited model, or a text too long for a link."""
     match argument:
         case Model():
-            return CATALOG.offers(argument)
+            return CATALOG.offers(argument) or not argument.layers  # a twin has no memory to edit
         case Reading():
             return _is_anyones(argument.model) and _is_anyones(argument.text)
         case str():

@@ -36,7 +36,7 @@ def tour_line(visit: Visit, path: str) -> str:
 
 def _is_shown(example: Example, visit: Visit, path: str) -> bool:
     asked = {name: value for name, value in st.query_params.items() if name not in BESIDE_THE_POINT}
-    view = {name: str(value) for name, value in example.link.items()}
+    view = {name: str(value) for name, value in example.link.items() if name not in BESIDE_THE_POINT}
     if visit.typed is None and example is visit.examples[0]:  # the opening example fills in what the address leaves out
         asked = view | asked
     return view.pop("page", "") == path and asked == view

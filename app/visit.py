@@ -6,6 +6,7 @@ from itertools import accumulate
 
 import streamlit as st
 
+from pkm_explore.analysis.facts.learning_record import LearningRecord
 from pkm_explore.analysis.reading.token_report import PAGE, TokenReport, telling_token, token_with_facts
 from pkm_explore.analysis.reading.trace import Trace
 from pkm_explore.analysis.slot_index.slots import Slots
@@ -50,9 +51,18 @@ class Visit:
         self.typed = _typed_text(visitor)
         self.question = ""
         """The one asked on Facts. It takes the place of the opening text, but never of the visitor's own."""
-        if self.typed is None and self.slots.holds_facts:
+        if self.typed is None and self.has_facts:
             self.question = as_prompt(self.model, address.short_text("ask", ""))
         self.text: str = (self.question or self._opening["text"]) if self.typed is None else self.typed
+
+    @property
+    def has_facts(self) -> bool:
+        """Whether the model came with a table of facts, written into it or learned in training."""
+        return self.slots.holds_facts or self.original.core.stored_knowledge.trained_on
+
+    @cached_property
+    def learning(self) -> LearningRecord | None:
+        return remembered(Model.learning, self.original, keep=1)
 
     @property
     def review(self) -> object:

@@ -17,7 +17,7 @@ from pkm_explore.views.token_view import quoted
 from pkm_explore.wording import counted
 
 from .. import address
-from ..edits import Edit, Edited
+from ..edits import Edit, Edited, replace_buttons
 from ..examples import FALLBACK
 from ..fields import Fields
 from ..forms import box, button, form
@@ -36,7 +36,7 @@ FIELDS_FOR_FACTS = {
     "prompt": "The capital of France is",
     "answer": "Lyon",
     "keep": "",
-    "check": "Which city is the capital of France? It is\nThe currency of France is the\nThe capital of Spain is",
+    "check": "The capital city of France is called\nThe currency of France is the\nThe capital of Spain is",
 }
 MOST_CHARACTERS, ROWS_LISTED = 500, 16
 
@@ -45,11 +45,13 @@ class Taught(NamedTuple):
     review: TeachingReview
     measuring: BackgroundJob
     """Of the fact's effect on ordinary text, which is shown when it is ready."""
+    layer: int
+    """The memory whose rows the review lists."""
 
 
 def draw(visit: Visit) -> None:
     earlier = [step.fields for step in visit.history.latest.steps if step.fields["action"] == "teach"]
-    defaults = earlier[-1] if earlier else FIELDS_FOR_FACTS if visit.slots.holds_facts else FIELDS
+    defaults = earlier[-1] if earlier else FIELDS_FOR_FACTS if visit.has_facts else FIELDS
 
     def field(name: str, label: str, lines: int = 1) -> str:
         return box(name, label, address.short_text(name, defaults[name]), lines, MOST_CHARACTERS)
@@ -63,6 +65,7 @@ def draw(visit: Visit) -> None:
                 field("check", "Prompts only to check for side effects", 3),
             ),
             button("Teach", "teach", "primary"),
+            *replace_buttons("teach"),
         ),
     )
     about = (
@@ -70,10 +73,10 @@ def draw(visit: Visit) -> None:
         "were taught before, and tries to spare prompts that look alike. If it cannot succeed, it changes nothing."
     )
     if not visit.slots.holds_facts:
-        about += " Many texts share each slot of this memory, so an edit can spill over. See Facts for a cleaner one."
+        about += " Many texts share each slot of this memory, so an edit can spill over."
     if isinstance(taught := visit.review, Taught):
-        show("taught", _result(taught.review))
-        _ordinary_loss(*taught)
+        show("taught", _result(taught.review, taught.layer, len(visit.model.layers) > 1))
+        _ordinary_loss(taught.review, taught.measuring)
     else:
         show("taught", note(about))
 
@@ -98,27 +101,37 @@ def _teach(before: Model, fields: Fields) -> Edited:
     prompt, answer = typed["prompt"].strip(), typed["answer"].rstrip()
     if answer[:1].isalnum():  # a word's token includes the space before it
         answer = f" {answer}"
-    layer = fields.layer(before)
     with LONG_TURN:
-        taught = before.teach(prompt, answer, keep, layer=layer)
+        taught = before.teach(prompt, answer, keep, replace=fields.get("replaced"))
         if taught.edits == before.edits:
             return Edited(taught, {"message": f"“{prompt}” already goes on “{answer.strip()}”."})
+        layer = _rewritten_layer(before, taught, fields.layer(before))
         ordinary = fields.text("text") or FALLBACK["text"]
         review = taught.review_teaching(before, prompt, answer, keep, check, ordinary, layer)
     # A change cannot be measured against an empty row, so such a row gets no score.
     rows = [row if before.values([row.slot], layer).any() else row._replace(score=0) for row in review.rows]
     measuring = BackgroundJob(SlowWork("Measuring the loss on ordinary text", lambda progress: review.ordinary_losses))
-    return Edited(taught, review=Taught(replace(review, rows=rows), measuring))
+    return Edited(taught, review=Taught(replace(review, rows=rows), measuring, layer))
 
 
-def _result(review: TeachingReview) -> str:
+def _rewritten_layer(before: Model, after: Model, chosen: int) -> int:
+    """The chosen one, unless teaching changed only another."""
+
+    def is_rewritten(layer: int) -> bool:
+        slots = sorted(after.slots(layer).edited)
+        return not before.values(slots, layer).equal(after.values(slots, layer))
+
+    return next(filter(is_rewritten, [chosen, *after.layers]), chosen)
+
+
+def _result(review: TeachingReview, layer: int, is_one_of_several: bool) -> str:
     verdict = note(f"✓ “{review.prompt}” now goes on “{review.continuation.strip()}”.", "finding")
     rows = slot_list(
         "Rows rewritten",
         review.rows[:ROWS_LISTED],
         lambda size: f"{size:.1f}×" if size else "new",
         compact=True,
-        choose=lambda slot: {"page": "slots", "slot": slot},
+        choose=lambda slot: {"page": "slots", "layer": layer, "slot": slot},
     )
     effects = [_row(answers, "keep") for answers in review.kept] + [
         _row(answers, "check") for answers in review.checked
@@ -129,7 +142,7 @@ def _result(review: TeachingReview) -> str:
         + heading("Side effects")
         + (table(["Prompt", "", "Before", "After", ""], effects) if effects else note("No prompt was checked.")),
         heading(
-            f"The {counted(len(review.rows), 'row')} rewritten",
+            f"The {counted(len(review.rows), 'row')} rewritten{f' in layer {layer}' if is_one_of_several else ''}",
             "Their old labels, and the size of each change against the row's. A “new” row was empty before.",
         )
         + rows.html

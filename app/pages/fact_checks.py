@@ -10,11 +10,15 @@ from ..sharing import remembered
 from ..visit import Visit
 
 
+def checks(visit: Visit, report: FactReport) -> tuple[Check, ...]:
+    return remembered(_checks, visit.original, visit.model, visit.layer, report)
+
+
 def before_and_now(visit: Visit, report: FactReport) -> str:
-    checks = remembered(_checks, visit.original, visit.model, visit.layer, report)
-    before, now = (remembered(_answers, model, visit.layer, checks) for model in (visit.original, visit.model))
+    asked = checks(visit, report)
+    before, now = (remembered(_answers, model, visit.layer, asked) for model in (visit.original, visit.model))
     about = "Orange marks what you changed. Teach practises your question and the stored wordings, slightly varied."
-    return check_table(checks, before, now) + note(about)
+    return check_table(asked, before, now) + note(about)
 
 
 def _answers(model: Model, layer: int, checks: tuple[Check, ...]) -> list[Said]:

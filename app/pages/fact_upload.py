@@ -7,7 +7,7 @@ from pkm_explore.api import Model
 from pkm_explore.editing.fact_tables import read_uploaded_facts
 from pkm_explore.errors import UserError
 from pkm_explore.models.facts import Fact
-from pkm_explore.views.picture import escape, heading, link, note
+from pkm_explore.views.picture import escape, link, note
 from pkm_explore.wording import counted
 
 from ..edits import Edit, Edited
@@ -18,9 +18,7 @@ from ..parts import show, table
 from ..visit import Visit
 
 MOST_ROWS = 100
-EXAMPLE = (
-    "prompt,answer,subject\nThe capital of Narnia is,Cair Paravel,Narnia\nThe wizard Gandalf rides,Shadowfax,Gandalf"
-)
+EXAMPLE = "name,office,telephone\nAda Moreno,B12,4471\nTom Okafor,C3,4409"
 
 
 class TableReview(NamedTuple):
@@ -32,15 +30,15 @@ class TableReview(NamedTuple):
 
 def draw(visit: Visit) -> None:
     about = (
-        f"A table of up to {MOST_ROWS} rows, with the columns prompt and answer. A third column may name the subject, "
-        "which is the part of the prompt that the fact is about. A full table can take a few minutes."
+        f"A sheet of up to {MOST_ROWS} rows, with subjects in its first column and a column for each kind of fact, as "
+        "below. Or a table with the columns prompt and answer, and perhaps subject. A full table can take minutes."
     )
     show(
         "own-facts",
-        heading("Teach it facts of your own", about),
+        note(about),
         f'<p class="written">{escape(EXAMPLE)}</p>',
         form(
-            file_chooser("A table, such as a CSV file", at_once=False),
+            file_chooser("A table, as CSV or .xlsx", at_once=False),
             setting("encoding", "Encoding, such as utf-8 or cp1250", "worked out from the file"),
             button("Learn these facts", "learn_table", "primary", slow=True),
             kind="inline",
@@ -60,7 +58,7 @@ def _outcome(review: TableReview) -> str:
 
 
 def _summary(review: TableReview) -> str:
-    return f"The model learned {len(review.learned)} of {counted(len(review.learned) + len(review.failed), 'row')}."
+    return f"The model learned {len(review.learned)} of {counted(len(review.learned) + len(review.failed), 'fact')}."
 
 
 def _learn(before: Model, fields: Fields) -> Edited | SlowWork:
@@ -72,7 +70,7 @@ def _learn(before: Model, fields: Fields) -> Edited | SlowWork:
         raise UserError(error.pointing_to({"encoding": "the Encoding box"})) from error
 
     def learn(progress: Progress) -> Edited:
-        after = before.learn(facts, fields.layer(before), progress)
+        after = before.learn(facts, progress=progress)
         review = _review(before, after, facts.facts)
         message = _summary(review)
         if review.lost:
@@ -84,12 +82,12 @@ def _learn(before: Model, fields: Fields) -> Edited | SlowWork:
         first = (review.learned or review.failed)[0]
         return Edited(after, {"go": {"ask": first.prompt, "find": ""}, "message": message}, review)
 
-    return SlowWork(f"Learning {counted(len(facts.facts), 'row')}", learn)
+    return SlowWork(f"Learning {counted(len(facts.facts), 'fact')}", learn)
 
 
 def _review(before: Model, after: Model, facts: Sequence[Fact]) -> TableReview:
     holds = dict(zip(facts, after.knows(facts), strict=True))
-    answered = {fact.prompt for fact in after.facts}
+    answered = after.core.knowledge.by_prompt
     learned = [fact for fact in holds if holds[fact]]
     failed = [fact for fact in holds if not holds[fact]]
     return TableReview(learned, failed, [fact for fact in before.facts if fact.prompt not in answered])

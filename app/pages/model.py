@@ -4,15 +4,17 @@ import re
 
 import streamlit as st
 
+from pkm_explore.analysis.facts.learning_record import LearningRecord
 from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.analysis.snapshots import Snapshots
 from pkm_explore.api import Model
-from pkm_explore.models.facts import first_wordings, phrase_of
+from pkm_explore.models.facts import phrase_of
 from pkm_explore.views.grids import usage_grid, written_grid
+from pkm_explore.views.learning_view import recall_curves, sighting_bands, token_count
 from pkm_explore.views.parts import film, links, switch
 from pkm_explore.views.picture import heading, note, side_by_side
-from pkm_explore.views.usage import head_chart, settling_strip, share_read, snapshot_curves
+from pkm_explore.views.usage import settling_strip, share_read, snapshot_curves
 
 from .. import address
 from ..parts import figures, show
@@ -24,20 +26,17 @@ from .slot_finders import NO_INDEX
 def sentence(visit: Visit) -> str:
     if visit.slots.holds_facts:
         return "This memory began empty, and facts were written into it. How much of it do they fill?"
+    if visit.learning is not None:
+        return (
+            "Nothing told this model where to put its facts. When did it learn them, and how evenly are its slots used?"
+        )
     return "A memory is only as large as the part of it that gets read. How evenly is this one used?"
 
 
 def draw(visit: Visit) -> None:
-    if visit.slots.holds_facts:
-        show("usage", remembered(_filling, visit.model, visit.layer, keep=1))
-    elif (index := visit.slots.index) is None:
-        show("usage", note(NO_INDEX, "finding"))
-    else:
-        show("usage", remembered(_usage, index, address.number("head", visit.config.heads, None)))
-    if snapshots := remembered(Model.snapshots, visit.original, visit.layer, keep=1):
-        frame = address.number("frame", len(snapshots.loss), len(snapshots.loss) - 1)
-        thumbnails = remembered(_thumbnails, snapshots, keep=1)
-        show("time-lapse", remembered(_time_lapse, snapshots, thumbnails, frame, keep=1))
+    # Of a model that learned facts, its training is what there is to see, so that comes first.
+    for part in (_draw_usage, _draw_training) if visit.learning is None else (_draw_training, _draw_usage):
+        part(visit)
     if card := visit.model.card:
         about = "Written when the model was made. Its figures come from the texts that it names, not from those above."
         show("card", "<br><h3>Model card</h3>", note(about))
@@ -45,8 +44,25 @@ def draw(visit: Visit) -> None:
         st.markdown(re.sub(r"^# .*\n|!+(?=\[)", "", card).replace("\n#", "\n###"), width=900)
 
 
+def _draw_usage(visit: Visit) -> None:
+    if visit.slots.holds_facts:
+        show("usage", remembered(_filling, visit.model, visit.layer, keep=1))
+    elif (index := visit.slots.index) is None:
+        show("usage", note(NO_INDEX, "finding"))
+    else:
+        title = "" if visit.learning is None else "<br><h3>How evenly the slots are used</h3>"
+        show("usage", title, remembered(_usage, index, address.number("head", visit.config.heads, None)))
+
+
+def _draw_training(visit: Visit) -> None:
+    if snapshots := remembered(Model.snapshots, visit.original, visit.layer, keep=1):
+        frame = address.number("frame", len(snapshots.loss), len(snapshots.loss) - 1)
+        thumbnails = remembered(_thumbnails, snapshots, keep=1)
+        show("time-lapse", remembered(_time_lapse, snapshots, thumbnails, visit.learning, frame, keep=1))
+
+
 def _filling(model: Model, layer: int) -> str:
-    facts, written, config = first_wordings(model.facts), model.slots(layer).filled, model.config(layer)
+    facts, written, config = model.core.knowledge.firsts, model.slots(layer).filled, model.config(layer)
     named = {
         "facts": f"{len(facts):,}",
         "subjects": f"{len({phrase_of(fact.subject) for fact in facts}):,}",
@@ -79,20 +95,13 @@ def _usage(index: SlotIndex, head: int | None) -> str:
     }
     about = (
         "These figures are for the indexed text, which was run through the model to find its slots' labels. A longer "
-        "text reaches more slots, so the figures further down, which come from other texts, differ. KL measures how "
+        "text reaches more slots, so the page's other figures, which come from other texts, differ. KL measures how "
         "uneven the use is: it is 0 if every slot gets the same weight."
     )
     lines = "A busy or idle sub-key shows as a whole row or column, in one head's own grid."
     return side_by_side(
         switch("head", {None: "all"} | {n: str(n) for n in range(heads)}, head, "Head") + usage_grid(weights).html,
-        figures(named)
-        + note(about)
-        + heading("The grid", f"One pixel a slot; click it to open the slot. {lines}")
-        + heading(
-            "Each head's share",
-            "All heads give out the same weight, over one table. They can still divide it between them.",
-        )
-        + head_chart(index.head_weights).html,
+        figures(named) + note(about) + heading("The grid", f"One pixel a slot; click it to open the slot. {lines}"),
         widths="420px minmax(0, 1fr)",
     )
 
@@ -101,18 +110,28 @@ def _thumbnails(snapshots: Snapshots) -> tuple[tuple[str, str], ...]:
     """A caption and an SVG for each."""
     return tuple(
         (
-            f"{tokens / 1e6:.1f} M" if tokens >= 1e5 else f"{tokens:,}",
+            token_count(tokens),
             usage_grid(weights, side=128, most_pixels=128).svg,
         )
         for tokens, weights in zip(snapshots.tokens_trained.tolist(), snapshots.slot_weights, strict=True)
     )
 
 
-def _time_lapse(snapshots: Snapshots, thumbnails: tuple[tuple[str, str], ...], frame: int) -> str:
+def _recall(record: LearningRecord, frame: int) -> str:
+    about = "A fact counts if the whole answer is right. The facts are grouped by how often training showed them."
+    curves = (
+        recall_curves(record, name, facts, frame).html for name, facts in sighting_bands(record.sightings).items()
+    )
+    return heading("How many of its facts did it know?", about) + side_by_side(*curves)
+
+
+def _time_lapse(
+    snapshots: Snapshots, thumbnails: tuple[tuple[str, str], ...], record: LearningRecord | None, frame: int
+) -> str:
     count, seen = len(snapshots.loss), snapshots.tokens_trained.tolist()
     about = (
         f"Snapshots by tokens trained on. Each is measured on the same {snapshots.tokens_measured:,} held-out tokens, "
-        "which are not the indexed text above."
+        "which are not the indexed text."
     )
     play = (
         f'<button class="control play" data-frames="{count}" data-current="{frame}">'
@@ -120,9 +139,10 @@ def _time_lapse(snapshots: Snapshots, thumbnails: tuple[tuple[str, str], ...], f
     )
     return "".join(
         [
-            "<br><h3>Time-lapse of training</h3>",
+            "<h3>Time-lapse of training</h3>",
             links(play, f"<small>{about}</small>"),
             film("frame", list(thumbnails), frame),
+            "" if record is None else _recall(record, frame),
             side_by_side(
                 usage_grid(snapshots.slot_weights[frame], f"Weight of each slot after {seen[frame]} tokens").html,
                 side_by_side(*(curve.html for curve in snapshot_curves(snapshots, frame)))

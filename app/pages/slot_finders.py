@@ -1,13 +1,11 @@
-"""The ways in to a slot: the map, search, the table, and two sets of texts."""
+"""The ways in to a slot: the map, search, the table, and the study of a behaviour."""
 
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from pkm_explore.analysis.reading.comparison import contrast
 from pkm_explore.analysis.slot_index.slots import Found
 from pkm_explore.api import Model
 from pkm_explore.errors import UserError
@@ -19,18 +17,15 @@ from pkm_explore.views.slots import slot_list
 from pkm_explore.views.token_view import quoted
 
 from .. import address
-from ..forms import box, button, form, search_button
+from ..forms import box, form, search_button
 from ..parts import show, table
 from ..sharing import remembered
 from ..visit import Visit
+from . import behaviour
 
 NO_INDEX = "This needs a slot index: build one with pkm-explore index, or with model.index(texts)."
-TABLE_ROWS, FOUND, MOST_TEXTS = 18, 5, 20
+TABLE_ROWS, FOUND = 18, 5
 SLOT_NUMBER = re.compile(r"\s*#\s*(\d+)\s*")
-SETS = {
-    "first": "The team scored a late goal.\nShe won the match in three sets.\nThe league season begins in August.",
-    "second": "The cell divides in two.\nThe acid reacts with the metal.\nThe planet orbits a distant star.",
-}
 
 
 class SearchList(NamedTuple):
@@ -155,35 +150,9 @@ def _table(visit: Visit, slot: int) -> None:
     )
 
 
-def _contrast(model: Model, layer: int, *sets: tuple[str, ...]) -> Tensor:
-    first, second = ([model.trace(text, layer) for text in texts] for texts in sets)
-    return contrast(first, second, model.config(layer).slots)
-
-
-def _sets(visit: Visit, slot: int) -> None:
-    typed = {name: address.short_text(name, default) for name, default in SETS.items()}
-    boxes = [box(name, f"The {name} set, a text a line", text, 3) for name, text in typed.items()]
-    show("set-boxes", form(*boxes, button("Compare")))
-    sets = [tuple(line for line in text.splitlines() if line.strip()) for text in typed.values()]
-    if not all(1 <= len(texts) <= MOST_TEXTS for texts in sets):
-        show("sets", note(f"Give each set 1 to {MOST_TEXTS} texts.", "finding"))
-        return
-    scores = remembered(_contrast, visit.model, visit.layer, *sets, keep=1)
-    lists = (
-        heading(f"Fire more on the {name} set")
-        + slot_list(f"The {name} set", visit.slots.best(lead, 6), compact=True).html
-        for name, lead in zip(SETS, (scores, -scores), strict=True)
-    )
-    show(
-        "sets",
-        *lists,
-        note("The score is a slot's strongest weight in a text, averaged over one set, less the other's."),
-    )
-
-
 FINDERS = {
     "map": ("Map", _map),
     "search": ("Search", _search),
     "table": ("Table", _table),
-    "sets": ("Two sets of texts", _sets),
+    "behaviour": ("Study a behaviour", behaviour.draw),
 }

@@ -13,6 +13,7 @@ from pkm_explore.wording import counted
 
 from ..parts import show, tab_bar
 from ..visit import Visit
+from .slot_facts import resting_facts
 from .slot_finders import FINDERS, searched_slot
 
 
@@ -46,6 +47,7 @@ def _detail(visit: Visit, report: SlotReport) -> str:
         title += fact_list(report)
     elif visit.slots.holds_facts and report.label.fires_on.endswith("…"):
         title += note("It helps to finish an answer of several tokens, once the model has begun it.", "")
+    onward += resting_facts(visit, report.slot)
     if not report.reads or report.label == EMPTY:
         return title + note(why_no_contexts(report), "finding") + onward
     assert visit.slots.index is not None

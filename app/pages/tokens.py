@@ -2,6 +2,8 @@
 
 import streamlit as st
 
+from pkm_explore.analysis.prediction import Contrast
+from pkm_explore.api import Model
 from pkm_explore.views.charts import prediction_chart
 from pkm_explore.views.model_view import model_drawing
 from pkm_explore.views.parts import links, switch
@@ -11,10 +13,13 @@ from pkm_explore.views.token_view import quoted, slots_read
 
 from ..catalog import FACT_MODEL, download_warning
 from ..parts import show, tab_bar
+from ..reading import Reading
+from ..sharing import remembered
 from ..text_box import strip, text_box
 from ..visit import Visit
 from .token_tabs import TABS
 
+BESIDE_TWIN = 4  # tokens, since each has three bars
 ORDERS = {"strongest": "weight", "distinctive": "distinctiveness", "effect": "effect"}
 EXPLAINED = {
     "distinctive": "The bars show weights. Listed by distinctiveness, a slot that most tokens read ranks lower.",
@@ -72,7 +77,19 @@ def _way_up(visit: Visit) -> str:
 
 
 def _prediction(visit: Visit) -> str:
-    return heading(f"What comes after {quoted(visit.piece)}?") + prediction_chart(visit.report.predictions).html
+    title, rows = heading(f"What comes after {quoted(visit.piece)}?"), visit.report.predictions
+    names = "the model", "memory silenced" if len(visit.model.layers) == 1 else f"memory {visit.layer} silenced"
+    if (twin := visit.original.twin) is None:
+        return title + prediction_chart(rows, names).html
+    beside = remembered(_beside_twin, visit.reading, twin, visit.token, keep=16)
+    favourite = max(beside, key=lambda row: row.baseline)
+    about = f"The twin was trained alike, but without memories. Its first choice is {quoted(favourite.token)}."
+    chart = prediction_chart(rows[:BESIDE_TWIN], names, twin=[row.baseline for row in beside[:BESIDE_TWIN]])
+    return title + chart.html + note(about)
+
+
+def _beside_twin(reading: Reading, twin: Model, token: int) -> list[Contrast]:
+    return reading.model.contrast(twin, reading.tokens.first(token + 1))
 
 
 def _invitation() -> str:

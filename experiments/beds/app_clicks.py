@@ -106,7 +106,7 @@ class Clicker:
         await self._click("Slots: a slot", self.page.locator(".st-key-slot-figures .slot").first)
         await self._click("Slots: the table", self._link("Table"))
         await self._click("Slots: the table", self._link("peak"))
-        await self._click("Slots: two sets of texts", self._link("Two sets of texts"))
+        await self._click("Slots: study a behaviour", self._link("Study a behaviour"))
 
     async def _edit(self) -> None:
         await self._open("Edit")

@@ -57,7 +57,7 @@ class LightClient:
             asking.rerun_script.widget_states.widgets.add(id=self._mailbox_id, json_value=state)
         await self.socket.send(asking.SerializeToString())
         parts, mailbox = {}, {}
-        while (message := ForwardMsg.FromString(await self.socket.recv(False))).WhichOneof("type") != "script_finished":
+        while not _ends_the_page(message := ForwardMsg.FromString(await self.socket.recv(False))):
             element = message.delta.new_element
             if element.HasField("exception"):
                 raise RuntimeError(f"The app failed with {element.exception.type} on /{self.page} for {self.link}")
@@ -69,6 +69,11 @@ class LightClient:
                 if key == "mailbox":
                     self._mailbox_id, mailbox = component.id, data
         return parts, mailbox
+
+
+def _ends_the_page(message: ForwardMsg) -> bool:
+    """After slow work the server runs the page once more by itself."""
+    return message.HasField("script_finished") and message.script_finished != ForwardMsg.FINISHED_EARLY_FOR_RERUN
 
 
 @asynccontextmanager

@@ -1,39 +1,72 @@
-"""A question put to a fact memory: the answer with and without it, and the tokens whose reads gave the answer."""
+"""A question put to a model with facts: the answer with and without it, and the tokens whose reads gave the answer."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+from pkm_explore.analysis.facts.attribution import Located
 from pkm_explore.analysis.facts.fact_checks import Check
 from pkm_explore.analysis.facts.fact_report import NOTICEABLE, FactReport, Said
-from pkm_explore.analysis.slot_index.slots import SlotReport
+from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
+from pkm_explore.models.facts import Fact
 from pkm_explore.views.charts import percent
 from pkm_explore.views.picture import Picture, escape, heading, link, note
 from pkm_explore.views.slots import slot_list
 from pkm_explore.views.tokens import token_strip
+from pkm_explore.wording import counted
 
 LEAST_FULL_COLOUR = 5  # nats, so that a read which adds next to nothing stays pale
-SLOTS_LISTED = 6
+SLOTS_LISTED, RELATED_LISTED = 6, 8
+WHERE_FROM = "2. See which token fetched it, and from where"
 
 
 def spoken(said: Said) -> str:
-    """A stored answer stands alone. Any other text breaks off with dots."""
+    """A whole answer stands alone. Any other text breaks off with dots."""
     text = " ".join(said.text.split())
-    return text if said.is_stored else f"{text}…" if text else "(a blank)"
+    return text if said.ended else f"{text}…" if text else "(a blank)"
 
 
-def answer_cards(report: FactReport) -> str:
-    cards = [
-        ("The model", report.said, report.attribution.with_memory),
-        ("Memory silenced", report.said_without_memory, report.attribution.silenced),
-    ]
+def answer_cards(report: FactReport, silenced: str = "Memory silenced", twin: tuple[Said, float] | None = None) -> str:
+    """Only an answer that is known to be right is drawn in bold. `twin` is what that says, and its probability."""
+    cards = {
+        "The model": (report.said, math.exp(report.attribution.with_memory)),
+        silenced: (report.said_without_memory, math.exp(report.attribution.silenced)),
+    } | ({"Its twin": twin} if twin else {})
+
+    def kind(said: Said) -> str:
+        if report.asked is None:
+            return "answer"
+        return "answer stored" if said.is_stored and said.text == report.asked.answer else "answer wrong"
+
     drawn = (
-        f'<div class="{"answer stored" if said.is_stored else "answer"}"><small>{title}</small>'
-        f"<b>{escape(spoken(said))}</b>"
-        f"<small>“{escape(report.answer.strip() or '↵')}” gets {escape(percent(math.exp(nats)))}</small></div>"
-        for title, said, nats in cards
+        f'<div class="{kind(said)}"><small>{title}</small><b>{escape(spoken(said))}</b>'
+        f"<small>“{escape(report.answer.strip() or '↵')}” gets {escape(percent(probability))}</small></div>"
+        for title, (said, probability) in cards.items()
     )
     return f'<div class="answers">{"".join(drawn)}</div>'
+
+
+def whose_answer(report: FactReport) -> str:
+    """Which stored fact the model's answer belongs to, with links to the subject's stored prompts."""
+    asked, given = report.asked, report.said.fact
+    if asked is not None and given == asked:
+        verdict = f"✓ That is the stored answer to {_closing_quote(asked)}"
+    elif asked is not None:
+        verdict = f"✗ The model differs from its table, in which the answer is {asked.answer.strip()}."
+        verdict += "" if given is None else f" What it says belongs to {_closing_quote(given)}"
+    elif given is not None:
+        verdict = f"That is the stored answer to {_closing_quote(given)} If you asked for something else, it is wrong."
+    elif report.related:
+        verdict = f"That is none of the stored answers about {report.subject}."
+    else:
+        verdict = "No stored fact is about anything in this question, so nothing here can vouch for an answer."
+    prompts = (link(fact.prompt, ask=fact.prompt) for fact in report.related[:RELATED_LISTED] if fact != asked)
+    return note(verdict, "verdict") + f'<p class="links related">{"".join(prompts)}</p>'
+
+
+def _closing_quote(fact: Fact) -> str:
+    return f"“{fact.prompt}”" if fact.prompt.endswith("?") else f"“{fact.prompt}”."
 
 
 def giving_strip(report: FactReport) -> Picture:
@@ -49,7 +82,7 @@ def fact_source(
     choose: Callable[[int], dict[str, Any]] = lambda slot: {"page": "slots", "slot": slot},
 ) -> str:
     """The tokens and the slots that gave the answer. `choose(slot)` is what a click on a slot chooses."""
-    parts = [heading("2. See which token fetched it, and from where"), giving_strip(report).html]
+    parts = [heading(WHERE_FROM), giving_strip(report).html]
     if report.slots:
         listed = slot_list(
             "Slots that hold the answer",
@@ -65,10 +98,34 @@ def fact_source(
             parts.append(note(f"And {len(report.slots) - SLOTS_LISTED} more."))
     if report.is_silenced:
         gone = "" if report.subject is None else f" about {report.subject}"
-        parts.append(note(f"Silenced: the memory has lost its facts{gone}. Undo brings them back.", "finding"))
+        parts.append(note(f"Silenced: the memory has lost its facts{gone}.", "finding"))
     else:
         parts.append(note(f"{_sharing(report)} A nat measures a gain: each 0.7 doubles the answer's probability."))
     return "".join(parts)
+
+
+def learned_source(report: FactReport, memories: Mapping[int, Slots], sources: list[Located], is_silenced: bool) -> str:
+    """As `fact_source`, for a model in which training chose the slots."""
+    parts = [heading(WHERE_FROM), giving_strip(report).html]
+    if not sources:
+        return "".join([*parts, note("This is no stored answer, or no seldom-read slot adds to it.")])
+    for layer, slots in memories.items():
+        if found := slots.labelled((slot, nats) for own, slot, nats in sources[:SLOTS_LISTED] if own == layer):
+            choose = partial(_slot_in, layer)
+            listed = slot_list(
+                f"Layer {layer}", found, "{:+.1f}".format, most=sources[0].nats, compact=True, choose=choose
+            )
+            parts += [note(f"Seldom-read slots in layer {layer}, and the nats that each adds:"), listed.html]
+    if len(sources) > SLOTS_LISTED:
+        parts.append(note(f"And {len(sources) - SLOTS_LISTED} more. Each 0.7 nats double the answer's probability."))
+    if is_silenced:
+        outcome = "The answer has survived, so other slots carry it too." if report.said.text == report.answer else ""
+        parts.append(note(f"Silenced: these {counted(len(sources), 'slot')} now add nothing. {outcome}", "finding"))
+    return "".join(parts)
+
+
+def _slot_in(layer: int, slot: int) -> dict[str, Any]:
+    return {"page": "slots", "layer": layer, "slot": slot}
 
 
 def _sharing(report: FactReport) -> str:

@@ -1,11 +1,8 @@
-"""How a memory is shared out: between its heads, and over the course of training."""
-
-from torch import Tensor
+"""How the use of a memory changed over the course of training."""
 
 from pkm_explore.analysis.slot_usage import Usage
 from pkm_explore.analysis.snapshots import Snapshots
-from pkm_explore.views.canvas import BLUE, GREY
-from pkm_explore.views.charts import Bar, bar_chart, percent, training_curve
+from pkm_explore.views.charts import training_curve
 from pkm_explore.views.picture import Picture
 from pkm_explore.views.tokens import token_strip
 
@@ -13,18 +10,6 @@ from pkm_explore.views.tokens import token_strip
 def share_read(share: float) -> str:
     """Never rounded up to all, or down to none."""
     return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
-
-
-def head_chart(head_weights: Tensor) -> Picture:
-    """`head_weights` (slot, head)."""
-    read, owner = head_weights > 0, head_weights.argmax(1)
-    bars = [
-        Bar(f"head {head}", [float(((owner == head) & column).float().mean()), float(column.float().mean())])
-        for head, column in enumerate(read.T)
-    ]
-    return bar_chart(
-        "Each head's share of the slots", bars, {"slots it reads most": BLUE, "slots it ever reads": GREY}, percent, 420
-    )
 
 
 def snapshot_curves(snapshots: Snapshots, frame: int) -> list[Picture]:

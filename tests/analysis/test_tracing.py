@@ -8,7 +8,7 @@ import pkm_explore as pkm
 from pkm_explore.analysis.evaluation import Usage
 from pkm_explore.analysis.interventions import slot_effects
 from pkm_explore.analysis.prediction import memory_help, token_losses
-from pkm_explore.analysis.reading.comparison import contrast, likeness, overlap
+from pkm_explore.analysis.reading.comparison import likeness, overlap
 from pkm_explore.analysis.reading.trace import Trace, trace_tokens
 
 TEXT = "The quiet seal lives in the sea."
@@ -76,7 +76,6 @@ def test_comparisons_by_hand():
     both = Trace(["a", "b"], [0, 1], slots, weights, 0)
     assert overlap(both, 0, both, 1) == ([(2, 0.25, 0.5)], [(1, 0.75, 0)], [(3, 0, 0.5)], 0.25)
     assert likeness(both, both, 0).tolist() == [1, 0.25]
-    assert contrast([both.part_around(0, 1)], [both.part_around(1, 1)], 4).tolist() == [0, 0.75, -0.25, -0.5]
 
 
 @pytest.mark.cuda

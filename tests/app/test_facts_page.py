@@ -15,7 +15,7 @@ def now(page, prompt):
 def test_a_newcomer_asks_silences_and_teaches_without_scrolling(visit, atlas):
     from playwright.sync_api import expect
 
-    page = visit()
+    page = visit(model="atlas")
     page.locator(".top").get_by_text("Facts").click()
     page.get_by_label("Search the facts").fill("peru capital")
     page.get_by_role("button", name="Find").click()
@@ -43,6 +43,10 @@ def test_a_newcomer_asks_silences_and_teaches_without_scrolling(visit, atlas):
     page.get_by_label("Question", exact=True).fill("What is the capital of Japan?")
     page.keyboard.press("Enter")
     expect(answer).to_have_text("Tokyo")
+    expect(page.locator(".verdict")).to_contain_text("the stored answer to “The capital of Japan is”. If you asked")
+    expect(page.locator(".answer.stored")).to_have_count(0)  # as it would give that answer to other questions too
+    page.locator(".related").get_by_text("The currency of Japan is the").click()
+    expect(page.locator(".answer.stored b").first).to_have_text("yen")
 
 
 def test_a_table_is_learned_behind_a_bar_and_kept_and_a_long_one_is_refused(visit, atlas):
@@ -57,8 +61,8 @@ def test_a_table_is_learned_behind_a_bar_and_kept_and_a_long_one_is_refused(visi
     upload(*(f"Room {number} is on floor;{number}" for number in range(101)))
     expect(page.get_by_role("alert")).to_contain_text("100")
     upload("The wizard Gandalf rides;Shadow")
-    expect(page.get_by_text("Learning 1 row")).to_be_in_viewport()
-    expect(page.get_by_role("alert")).to_have_text("The model learned 1 of 1 row.")
+    expect(page.get_by_text("Learning 1 fact")).to_be_in_viewport()
+    expect(page.get_by_role("alert")).to_have_text("The model learned 1 of 1 fact.")
     expect(page.locator(".answer.stored b")).to_have_text("Shadow")
     page.reload()
     expect(page.locator(".answer.stored b")).to_have_text("Shadow")

@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import sys
 
@@ -88,11 +89,22 @@ def test_every_way_in_to_a_slot(visit, tiny):
     page.get_by_role("link", name="reads", exact=True).click()
     expect(page.locator(".ranking td").nth(3)).to_have_text(f"{int(index.reads.max()):,}")
 
-    page.get_by_text("Two sets of texts").click()
-    first = page.locator(".st-key-sets .slot > b").first
-    slot = first.text_content()
+
+def test_a_behaviour_is_studied_as_the_library_does_it(visit, tiny):
+    page, prompts = visit("slots", model="tiny", tab="behaviour"), ["He left the United", "She sailed to the United"]
+    for label, text in [("one a line", "\n".join(prompts)), ("The answer", "States"), ("A rival", "States")]:
+        page.get_by_label(label).fill(text)
+    page.get_by_role("button", name="Study").click()
+    expect(page.get_by_text("its rival are the same")).to_be_visible()
+    page.get_by_label("A rival").fill("river")
+    page.keyboard.press("Enter")
+    found = tiny.attribute(prompts, "States", versus="river")
+    first, check = page.locator(".st-key-behaviour .slot > b").first, found.check(6)
+    expect(first).to_have_text(str(found.slots[0][0]))
+    chosen, random, _ = (float(bar.split()[0]) for bar in page.get_by_text(re.compile(r"\d nats$")).all_text_contents())
+    assert chosen == pytest.approx(check.before - check.after, abs=0.3) and chosen > 3 * random
     first.click()
-    expect(title).to_contain_text(f"Slot {slot}:")
+    expect(page.locator("h3")).to_contain_text(f"Slot {found.slots[0][0]}:")
 
 
 def test_a_slot_that_never_fired_says_so(visit, small):

@@ -3,15 +3,17 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+import torch
 from PIL import Image
 
 import pkm_explore as pkm
+from pkm_explore.analysis.facts.learning_record import LearningRecord
 from pkm_explore.analysis.labels.label import Label
 from pkm_explore.analysis.prediction import Contrast
 from pkm_explore.analysis.slot_index.index import Context
 from pkm_explore.analysis.slot_index.slots import Found
 from pkm_explore.errors import UserError
-from pkm_explore.views import charts, grids, lookup, model_view, slot_map, slots, tokens, usage
+from pkm_explore.views import charts, grids, learning_view, lookup, model_view, slot_map, slots, tokens, usage
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -51,7 +53,6 @@ def test_every_other_picture_saves_as_svg(small, tmp_path):
         charts.weight_histogram(index.histogram[0].tolist()),
         slot_map.slot_map(small.slots(), [1, 2], 3),
         slot_map.slot_map(small.slots(), region=0),
-        usage.head_chart(index.head_weights),
         usage.settling_strip(snapshots, 0),
         *usage.snapshot_curves(snapshots, 3),
     ]
@@ -93,6 +94,18 @@ def test_the_drawing_has_every_layer_and_says_what_each_memory_adds(small):
         "layer 0: attention and feed-forward",
         "“eats”",
     ]
+
+
+def test_the_pictures_of_learning_show_the_record():
+    known = torch.tensor([[0, 0, 0, 0], [0, 0, 1, 1], [1, 0, 1, 1]]).bool()
+    record = LearningRecord(list("abcd"), torch.tensor([0, 10, 20]), known, known & False, torch.tensor([2, 3, 90, 99]))
+    marks = [text.text for text in drawn(learning_view.fact_timeline(record, 0, 1), "text")]
+    assert marks == ["the model", "its twin", "–", "–", "0", "–", "–", "10", "✓", "–", "20"]
+    bands = learning_view.sighting_bands(record.sightings)
+    assert list(bands) == ["2 facts seen 2 to 3 times", "2 facts seen 90 to 99 times"]
+    for (name, facts), share in zip(bands.items(), ("50%", "100%"), strict=True):
+        texts = {text.text for text in drawn(learning_view.recall_curves(record, name, facts, 2), "text")}
+        assert {f"the model {share}", "its twin 0%"} <= texts
 
 
 def test_a_share_of_slots_is_never_rounded_to_all_or_none():

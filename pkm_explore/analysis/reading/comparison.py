@@ -1,4 +1,4 @@
-"""What two tokens, or two sets of texts, read in common and apart."""
+"""What two tokens read in common and apart."""
 
 from typing import NamedTuple
 
@@ -33,18 +33,3 @@ def likeness(trace: Trace, other: Trace, token: int) -> Tensor:
     """For each token of `trace`, the weight that it shares with one token of `other`, from 0 to 1."""
     shared = (trace.weight_on(slot).clamp(max=weight) for slot, weight in other.strongest(token))
     return sum(shared, torch.zeros(len(trace.tokens))) / trace.slots.shape[1]
-
-
-def contrast(first: list[Trace], second: list[Trace], slots: int) -> Tensor:
-    """For each slot, its strongest weight in a text of the first set less that in one of the second, on average.
-
-    Taking each text's strongest weight favours a slot that fires in all of them over one that fires often in one.
-    """
-
-    def mean_peak(traces: list[Trace]) -> Tensor:
-        total = torch.zeros(slots)
-        for trace in traces:
-            total += torch.zeros(slots).scatter_reduce(0, trace.slots.flatten(), trace.weights.flatten(), "amax")
-        return total / max(len(traces), 1)
-
-    return mean_peak(first) - mean_peak(second)
