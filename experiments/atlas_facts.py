@@ -18,6 +18,9 @@ STARTS = ["Blor", "Quan", "Zem", "Tar", "Vel", "Morr", "Kest", "Ond", "Pell", "G
 ENDS = ["via", "dria", "ovar", "mouth", "istan", "burg", "essa", "ika", "ford", "anor"]
 GIVEN_NAMES = ["Anna", "Tom", "Mira", "Jon", "Lena"]
 BORN = ["{} was born in", "{} is originally from", "The birthplace of {} is", "{} was born in the city of"]
+# Practice varies the wordings that it is given, and can arrive at these by itself.
+REACHABLE = ("{}'s capital is", "{}'s chemical symbol is", "{}'s atomic number is", "The atomic number for {} is")
+NEVER_PRACTISED = {name: [form for form in forms if form not in REACHABLE] for name, forms in UNSEEN.items()}
 
 
 def facts_of(entry: Entry, wordings: dict[str, list[str]]) -> list[pkm.Fact]:

@@ -19,27 +19,27 @@ LOCALITY_MARGIN = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Check:
+class EditCheck:
     fact: Fact
     goal: Goal
     required: bool = True
     """Otherwise it is a wish: worth another round, but not worth refusing the edit for."""
 
 
-Train = Callable[[int, list[Check]], LanguageModel]
+Train = Callable[[int, list[EditCheck]], LanguageModel]
 """Is given the round's number and the checks that have failed so far, and returns the model as it now is."""
 
 
 class Outcome(NamedTuple):
     model: LanguageModel
-    failed: list[Check]
+    failed: list[EditCheck]
     """After the last round."""
-    contested: list[Check]
+    contested: list[EditCheck]
     """Those that failed after any round, and are required."""
 
 
-def train_until_met(train: Train, checks: Sequence[Check], rounds: int = ROUNDS) -> Outcome:
-    insisted: list[Check] = []
+def train_until_met(train: Train, checks: Sequence[EditCheck], rounds: int = ROUNDS) -> Outcome:
+    insisted: list[EditCheck] = []
     for number in range(rounds):
         model = train(number, insisted)
         verdicts = met(model, [check.goal for check in checks])
@@ -52,19 +52,19 @@ def train_until_met(train: Train, checks: Sequence[Check], rounds: int = ROUNDS)
     return Outcome(model, failed, [check for check in insisted if check.required])
 
 
-def as_far_as_they_hold(model: LanguageModel, facts: Sequence[Fact]) -> list[Check]:
+def as_far_as_they_hold(model: LanguageModel, facts: Sequence[Fact]) -> list[EditCheck]:
     """Checks that these facts hold no less than now. An answer that runs on already may go on doing so."""
     checks, left = [], list(facts)
     for ends in (True, False):
         goals = [goal_of(model, fact, LOCALITY_MARGIN)._replace(ends=ends) for fact in left]
         verdicts = met(model, goals)
-        checks += [Check(fact, goal) for fact, goal, holds in zip(left, goals, verdicts, strict=True) if holds]
+        checks += [EditCheck(fact, goal) for fact, goal, holds in zip(left, goals, verdicts, strict=True) if holds]
         left = [fact for fact, holds in zip(left, verdicts, strict=True) if not holds]
     return checks
 
 
 @torch.no_grad()
-def same_first_choices(model: LanguageModel, prompts: Sequence[str], required: bool) -> list[Check]:
+def same_first_choices(model: LanguageModel, prompts: Sequence[str], required: bool) -> list[EditCheck]:
     """Checks that each prompt's likeliest next token keeps about half of its lead."""
     encoded = zip(prompts, model.tokenizer.encode(list(prompts)), strict=True)
     if not (fitting := {prompt: ids for prompt, ids in encoded if 0 < len(ids) < model.context}):
@@ -72,6 +72,8 @@ def same_first_choices(model: LanguageModel, prompts: Sequence[str], required: b
     scores, tokens = answer_logits(model, [Question(ids, [0]) for ids in fitting.values()]).logits.topk(2)
     margins = ((scores[:, 0] - scores[:, 1]) / 2).clamp(0.1, LOCALITY_MARGIN).tolist()
     return [
-        Check(Fact(prompt, model.tokenizer.vocabulary[token]), Goal(Question(ids, [token]), margin=margin), required)
+        EditCheck(
+            Fact(prompt, model.tokenizer.vocabulary[token]), Goal(Question(ids, [token]), margin=margin), required
+        )
         for (prompt, ids), token, margin in zip(fitting.items(), tokens[:, 0].tolist(), margins, strict=True)
     ]

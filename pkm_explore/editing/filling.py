@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pkm_explore.analysis.facts.answers import goal_of
 from pkm_explore.editing.addressing import address
-from pkm_explore.editing.checks import Check, train_until_met
+from pkm_explore.editing.checks import EditCheck, train_until_met
 from pkm_explore.editing.practice import FactRecipe, Practice
 from pkm_explore.editing.wordings import Wordings
 from pkm_explore.editing.writer import Writer, quiet_directions
@@ -75,13 +75,13 @@ def fill(
             tensors = {**model.memories[layer].state_dict(), "rows": writer.rows.changes, "directions": directions}
             write_atomically(checkpoint, pack(tensors, practice.state() | {"readers": readers}))
 
-    def train(number: int, insisted: list[Check]) -> LanguageModel:
+    def train(number: int, insisted: list[EditCheck]) -> LanguageModel:
         practice.train(number, insisted, after_pass=None if number else save)
         numbers, scale = coarse(writer.rows.changes)  # the check is of the values as they will be stored
         return replace(model, edits=Edits({layer: ChangedRows(writer.rows.slots, numbers * scale)}))
 
     save()
-    checks = [Check(fact, goal_of(model, fact, recipe.margin)) for fact in table.facts]
+    checks = [EditCheck(fact, goal_of(model, fact, recipe.margin)) for fact in table.facts]
     written, failed, _ = train_until_met(train, checks, ROUNDS)
     values = model.memories[layer].values
     values.slots, values.rows = written.edits.rows[layer]

@@ -23,11 +23,11 @@ from pkm_explore.models.edits import ChangedRows, Edits
 from pkm_explore.models.language_model import LanguageModel
 
 ROWS_A_TOKEN = 16
+SELDOM = 5e-4  # weight from an average token. A row that gets less from other text is no better for it.
 FULL_RATE = 1 / 8  # the share of the chosen rows that move at the full rate. The rest move by their merit.
 LEAST_GAIN = 1.0  # nats a goal from the first step, or the rate is raised. A gate can make the values count for little.
-STEPS_A_BATCH = 4
+STEPS_A_BATCH = 3
 SETTLED = 0.002  # nats of drift a replayed token, below which a batch whose goals are met needs no more steps
-MOST_COUNTED = 100  # of the replayed texts, to see what they read
 
 
 class Batch(NamedTuple):
@@ -46,10 +46,16 @@ class ChosenRows(NamedTuple):
 
 
 class Finetuning:
-    def __init__(self, model: LanguageModel, layers: Sequence[int], indexes: Mapping[int, SlotIndex]) -> None:
-        self.before, self.model, self.indexes, self.rate = model, model, indexes, 0.0
+    def __init__(
+        self, model: LanguageModel, layers: Sequence[int], indexes: Mapping[int, SlotIndex], background: list[Question]
+    ) -> None:
+        """The "other text" is that of the indexes, and the `background`."""
+        self.before, self.model, self.rate = model, model, 0.0
         first_with = {memory.values: layer for layer, memory in reversed(model.memories.items())}
         self.layers = sorted({first_with[model.memories[layer].values] for layer in layers})  # they may share a table
+        self.elsewhere = self._weights(background)
+        for layer in indexes.keys() & self.layers:
+            self.elsewhere[layer] += indexes[layer].slot_weights / indexes[layer].tokens
 
     def train(self, batches: Sequence[Batch], rows: int, urgency: float, progress: Callable[[float], object]) -> None:
         """Change up to `rows` rows. `urgency` is the weight of a goal against that of a replayed text."""
@@ -72,13 +78,7 @@ class Finetuning:
     def choose_rows(self, batches: Sequence[Batch], count: int) -> dict[int, ChosenRows]:
         """For each layer, its share of the best `count` rows of all."""
         new = self._weights([goal.question for batch in batches for goal in batch.goals])
-        replayed = self._weights([question for batch in batches for question in batch.replay][:MOST_COUNTED])
-        merits = {}
-        for layer in self.layers:
-            elsewhere = replayed[layer] + 1 / len(replayed[layer])
-            if index := self.indexes.get(layer):
-                elsewhere += index.slot_weights / index.tokens
-            merits[layer] = (new[layer] / elsewhere).float().to(self.model.device)
+        merits = {layer: (new[layer] / (SELDOM + self.elsewhere[layer])).float().to(self.model.device) for layer in new}
         ranked = torch.cat([own[own > 0] for own in merits.values()]).sort(descending=True).values[:count]
         chosen, enough = {}, ranked[int(len(ranked) * FULL_RATE)]
         for layer, own in merits.items():

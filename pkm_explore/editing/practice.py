@@ -7,7 +7,7 @@ from typing import Any
 
 from pkm_explore.analysis.facts.answers import Goal, goal_of
 from pkm_explore.editing import prose
-from pkm_explore.editing.checks import Check
+from pkm_explore.editing.checks import EditCheck
 from pkm_explore.editing.wordings import Wordings, varied
 from pkm_explore.editing.writer import Writer
 from pkm_explore.models.facts import phrase_of
@@ -85,7 +85,7 @@ class Practice:
         for wordings in kept:
             self._add(Drill(wordings, recipe.margin / 2, streak_wanted=2))
 
-    def train(self, number: int, insisted: list[Check], after_pass: Callable[[], Any] | None = None) -> None:
+    def train(self, number: int, insisted: list[EditCheck], after_pass: Callable[[], Any] | None = None) -> None:
         """The first round practises everything. A later one practises what failed its check, as it is worded."""
         if number:
             self._insist_on(insisted)
@@ -119,7 +119,7 @@ class Practice:
             self.topics[phrase_of(subject)] = Topic(subject, [], calm_wanted)
         self.topics[phrase_of(subject)].drills.append(drill)
 
-    def _insist_on(self, checks: list[Check]) -> None:
+    def _insist_on(self, checks: list[EditCheck]) -> None:
         for topic in self.topics.values():
             topic.calm_wanted, topic.insisted = 0, []
             for drill in topic.drills:

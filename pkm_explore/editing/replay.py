@@ -5,7 +5,7 @@ from random import Random
 
 from pkm_explore.analysis.facts.answers import Goal, Question, as_question, goal_of
 from pkm_explore.editing import prose
-from pkm_explore.editing.checks import Check
+from pkm_explore.editing.checks import EditCheck
 from pkm_explore.editing.finetuning import Batch
 from pkm_explore.editing.near_misses import near_misses
 from pkm_explore.editing.wordings import Wordings, filled, template_of
@@ -16,12 +16,13 @@ from pkm_explore.sheets.typing_habits import carelessly
 from pkm_explore.sheets.unanswerable import OTHER_NOUNS
 
 MARGIN, LONE_MARGIN = 4.0, 1.0  # with one wording to learn from, a wide lead would only spill further
-DRAWS, LONE_DRAWS = 48, 2  # of each fact in a round
-FEWEST_BATCHES, MOST_GOALS, FEWEST_REPLAYED = 6, 24, 16
+DRAWS, LONE_DRAWS = 30, 3  # of each fact in a round
+FEWEST_BATCHES, MOST_GOALS, FEWEST_REPLAYED = 5, 24, 16
+BACKGROUND = 48  # texts
 
 
 def batches_for(
-    model: LanguageModel, new: Sequence[Wordings], kept: Sequence[Wordings], insisted: list[Check], chance: Random
+    model: LanguageModel, new: Sequence[Wordings], kept: Sequence[Wordings], insisted: list[EditCheck], chance: Random
 ) -> list[Batch]:
     """`kept` are the facts most at risk. The goals in `insisted` are practised as they are."""
     drawn = [wordings for wordings in new for _ in range(DRAWS if wordings.is_varied else LONE_DRAWS)]
@@ -32,9 +33,19 @@ def batches_for(
         facts = [_as_typed(model, wordings.any(chance), chance) for wordings in own]
         goals = [goal_of(model, fact, margin_for(each), each.avoid) for fact, each in zip(facts, own, strict=True)]
         goals += [check.goal for check in chance.sample(insisted, min(len(insisted), MOST_GOALS // 2))]
-        replay = [_replayed(model, chance.choice(own), kept, chance) for _ in range(FEWEST_REPLAYED + len(own))]
+        replay = [
+            _replayed(model, chance.choice(own), kept, chance) for _ in range(max(FEWEST_REPLAYED, 3 * len(own) // 2))
+        ]
         batches.append(Batch(_fitting(model, goals), [question for question in replay if question.prompt]))
     return [batch for batch in batches if batch.goals]
+
+
+def background_for(model: LanguageModel, new: Sequence[Wordings], is_indexed: bool, chance: Random) -> list[Question]:
+    """Texts whose rows should be left alone. None is about the subjects, since their rows are the ones to change."""
+    if model.stored_knowledge.trained_on or not new:
+        return [] if is_indexed else [_anything(model, chance) for _ in range(BACKGROUND)]
+    # Other models keep much of an answer in the rows of a prompt's last words, which similar prompts share.
+    return [_next_token(model, look_alike(model, chance.choice(new).any(chance), chance)) for _ in range(BACKGROUND)]
 
 
 def margin_for(wordings: Wordings) -> float:

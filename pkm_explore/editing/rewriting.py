@@ -15,7 +15,7 @@ from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.editing.checks import (
     ROUNDS,
     ROUNDS_FOR_WISHES,
-    Check,
+    EditCheck,
     Train,
     as_far_as_they_hold,
     same_first_choices,
@@ -25,7 +25,7 @@ from pkm_explore.editing.finetuning import ROWS_A_TOKEN, Finetuning
 from pkm_explore.editing.near_misses import Rivals
 from pkm_explore.editing.newcomers import with_newcomers
 from pkm_explore.editing.practice import FactRecipe, Practice
-from pkm_explore.editing.replay import batches_for, look_alike, margin_for
+from pkm_explore.editing.replay import background_for, batches_for, look_alike, margin_for
 from pkm_explore.editing.wordings import Wordings
 from pkm_explore.editing.writer import Writer, quiet_directions
 from pkm_explore.models.edits import Edits
@@ -61,7 +61,7 @@ def rewrite(
     given: Sequence[Fact],
     keep: Sequence[str] = (),
     start: LanguageModel | None = None,
-) -> tuple[LanguageModel, list[Check], list[Check]]:
+) -> tuple[LanguageModel, list[EditCheck], list[EditCheck]]:
     """The changed model, the checks of the new facts that it fails, and those of locality that stand in its way.
 
     The wordings in `given` must hold, and the others should. If the edit is to `start` from other values than the
@@ -69,7 +69,7 @@ def rewrite(
     """
     model, chance, required = target.model, Random(given[0].prompt), set(given)
     efficacy = [
-        Check(fact, goal_of(model, fact, margin_for(wordings) / 2, wordings.avoid), fact in required)
+        EditCheck(fact, goal_of(model, fact, margin_for(wordings) / 2, wordings.avoid), fact in required)
         for wordings in new
         for fact in _to_check(model, wordings, chance)
     ]
@@ -98,7 +98,7 @@ def _to_check(model: LanguageModel, wordings: Wordings, chance: Random) -> list[
     return list(dict.fromkeys(wordings.listed + fitting))
 
 
-def _guards(target: Target, new: Sequence[Wordings], chance: Random) -> tuple[list[Wordings], list[Check]]:
+def _guards(target: Target, new: Sequence[Wordings], chance: Random) -> tuple[list[Wordings], list[EditCheck]]:
     """The earlier facts that the edit could disturb, and checks that each stays as it is."""
     model, knowledge = target.model, target.model.knowledge
     subjects = dict.fromkeys(phrase_of(wordings.subject) for wordings in new)
@@ -115,7 +115,7 @@ def _guards(target: Target, new: Sequence[Wordings], chance: Random) -> tuple[li
 
     # What an edit has silenced or forgotten must not come back, and should not take the new answer either.
     gone = [each for each in earlier if each not in kept and model.edits.rows]
-    avoiding = [Check(fact, goal_of(model, fact, 1.0, avoid=True)) for each in gone for fact in asked[each]]
+    avoiding = [EditCheck(fact, goal_of(model, fact, 1.0, avoid=True)) for each in gone for fact in asked[each]]
     checks += [check for check, is_off in zip(avoiding, met(model, [c.goal for c in avoiding]), strict=True) if is_off]
     stored = (listed[0] for subject in subjects for listed in model.stored_knowledge.about(subject))
     forgotten = [fact.prompt for fact in stored if fact.prompt not in changing and not knowledge.find(fact.prompt)]
@@ -135,12 +135,13 @@ def _neighbours(target: Target, subjects: list[str]) -> list[Fact]:
 
 
 def _finetuning(target: Target, new: Sequence[Wordings], kept: Sequence[Wordings], chance: Random) -> Train:
-    model, tuning = target.model, Finetuning(target.model, target.layers, target.indexes)
+    model, indexes = target.model, target.indexes
+    tuning = Finetuning(model, target.layers, indexes, background_for(model, new, bool(indexes), chance))
     subjects = {phrase_of(wordings.subject) for wordings in new}
     siblings = [each for each in kept if phrase_of(each.subject) in subjects]
     at_risk = [*siblings * (1 + 2 * len(kept) // max(len(siblings), 1)), *kept]  # two thirds are of the same subjects
 
-    def train(number: int, insisted: list[Check]) -> LanguageModel:
+    def train(number: int, insisted: list[EditCheck]) -> LanguageModel:
         troubled = {phrase_of(check.fact.subject) for check in insisted}
         own = [each for each in new if phrase_of(each.subject) in troubled] or new
         if number >= ROUNDS_FOR_WISHES:  # the other forms have had their chance
@@ -167,7 +168,7 @@ def _practising(target: Target, new: Sequence[Wordings], kept: Sequence[Wordings
     writer = Writer(model, layer, slots, freedoms.float(), _quiet_directions(model, layer), recipe.trust_radius)
     practice = Practice(writer, new, kept, replace(recipe, seed=chance.randrange(10**9)), target.progress)
 
-    def train(number: int, insisted: list[Check]) -> LanguageModel:
+    def train(number: int, insisted: list[EditCheck]) -> LanguageModel:
         practice.train(number, insisted)
         writer.trust_radius *= 0.8  # in case the steps have been overshooting
         changed = writer.rows.changes.any(1)

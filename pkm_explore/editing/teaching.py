@@ -10,10 +10,10 @@ import torch
 
 from pkm_explore.analysis.facts.answers import as_question, checked_question, holding
 from pkm_explore.analysis.interventions import scale_slots
-from pkm_explore.editing.checks import Check, as_far_as_they_hold, train_until_met
+from pkm_explore.editing.checks import EditCheck, as_far_as_they_hold, train_until_met
 from pkm_explore.editing.fact_tables import FactTable, subject_in
 from pkm_explore.editing.finetuning import ROWS_A_TOKEN, Finetuning
-from pkm_explore.editing.replay import prose_batches
+from pkm_explore.editing.replay import background_for, prose_batches
 from pkm_explore.editing.rewriting import Target, rewrite
 from pkm_explore.editing.subjects import with_subjects_for
 from pkm_explore.editing.wordings import Wordings
@@ -100,9 +100,9 @@ def learn_prose(target: Target, text: str) -> LanguageModel:
     sentences = [ids[start : start + size] for ids in encoded for start in range(0, len(ids) - 1, size)]
     if not sentences:
         raise UserError("The text has no sentence to learn")
-    tuning = Finetuning(model, target.layers, target.indexes)
+    tuning = Finetuning(model, target.layers, target.indexes, background_for(model, [], bool(target.indexes), chance))
 
-    def train(number: int, insisted: list[Check]) -> LanguageModel:
+    def train(number: int, insisted: list[EditCheck]) -> LanguageModel:
         batches = prose_batches(model, sentences, 1 if number else PROSE_PASSES, chance)
         batches = [batch._replace(goals=batch.goals + [check.goal for check in insisted]) for batch in batches]
         tuning.train(batches, ROWS_A_TOKEN * sum(map(len, sentences)) // 4, 1, target.progress)
@@ -168,7 +168,7 @@ def _write(
             raise _conflict(model, f"taught {what}", [check.fact for check in broken], asked)
         missed = {check.fact for check in failed}
 
-    facts, first_prompts, retired = [], {}, set[str]()
+    facts, first_prompts, retired = list[Fact](), dict[str, str](), set[str]()
     for wordings in new:
         if held := [fact for fact in wordings.listed if fact not in missed]:
             # A sheet's form may call the subject by another name, and is found through the sheet.

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 import pkm_explore as pkm
-from experiments.atlas_facts import facts_of
+from experiments.atlas_facts import NEVER_PRACTISED, facts_of
 from pkm_explore.analysis.facts.fact_report import report_fact
 from pkm_explore.editing import prose
 from pkm_explore.editing.newcomers import with_newcomers
+from pkm_explore.editing.wordings import varied
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import pack, unpack
 from pkm_explore.models.folder import SHIPPED
@@ -28,6 +29,14 @@ def test_it_holds_the_scripts_table_and_none_of_the_wordings_that_test_it(atlas)
     assert len(entries()) >= 3000 and set(atlas.facts) <= table and len(atlas.facts) >= 0.98 * len(table)
     assert not any(set(UNSEEN[relation]) & set(TAUGHT[relation]) for relation in TAUGHT)
     assert sum(file.stat().st_size for file in SHIPPED["atlas"].iterdir()) <= 12e6
+
+
+def test_practice_cannot_arrive_at_the_wordings_that_are_scored_as_new(atlas):
+    chance = Random(0)
+    for relation, forms in TAUGHT.items():
+        given = [pkm.Fact(form.format("Zed"), " x", "Zed") for form in forms]
+        practised = {varied(atlas.core, fact, chance, reword=1).prompt for fact in given for _ in range(400)}
+        assert [form for form in UNSEEN[relation] if form.format("Zed") not in practised] == NEVER_PRACTISED[relation]
 
 
 def test_it_answers_in_wordings_that_it_never_saw(atlas, says):

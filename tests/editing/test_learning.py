@@ -21,11 +21,12 @@ from pkm_explore.models.folder import SHIPPED
 from pkm_explore.models.packing import coarse, compressed, decompressed
 from pkm_explore.training.learning import LearningRun, learn
 
-# A random base has no attention that singles out a subject, so these prompts end at theirs.
+# A random base has no attention that singles out a subject, so these prompts end at theirs. For the same reason it
+# cannot be relied on to end an answer of several tokens, so that one brings its own full stop.
 RECIPE = practice.FactRecipe(
     32, key_dim=64, context=64, visits=12, margin=0, trust_radius=0.6, calm_passages=0, sample=0.15
 )
-FACTS = [("The capital of Blorvia", "London"), ("Mira Oddleby", "was"), ("We went to Zent", "Quz")]
+FACTS = [("The capital of Blorvia", "London"), ("Mira Oddleby", "was"), ("We went to Zent", "Quz.")]
 
 
 @pytest.fixture
