@@ -128,20 +128,23 @@ def _remade(edits: Mapping[str, Edit], request: Request, steps: tuple[EditStep, 
     remaining = steps[len(start.steps) :]
 
     def remake(progress: Progress) -> list[Version]:
+        def advance(done: int, share: float) -> None:
+            progress((done + share) / len(remaining))
+
         versions = [start]
         for done, step in enumerate(remaining):
             before = versions[-1]
             try:
                 made = edits[step.fields["action"]](before.model, step.fields)
                 if isinstance(made, SlowWork):
-                    made = made.run(lambda share, done=done: progress((done + share) / len(remaining)))
+                    made = made.run(partial(advance, done))
             except UserError as error:
                 raise error.within(f"Nothing was changed, as “{step.lines[0]}” could not be made again") from error
             assert isinstance(made, Edited)
             if made.model is not before.model:
                 lines = step.lines if step.fields["action"] == "load_edits" else _described(before.model, made.model)
                 versions.append(Version(made.model, (*before.steps, step._replace(lines=lines)), made.review))
-            progress((done + 1) / len(remaining))
+            advance(done, 1)
         return versions
 
     return request.slowly(SlowWork("Making the other edits again", remake)) if remaining else [start]
