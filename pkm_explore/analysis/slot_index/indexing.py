@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -62,10 +63,9 @@ def build_indexes(
         split = [model.tokenizer.split(document) for document in group]
         ids = torch.tensor([token for tokens in split for token in tokens.ids], dtype=torch.long)
         counts += ids.bincount(minlength=len(counts))
-        columns = []
-        for document, tokens in zip(group, split, strict=True):
-            columns.append(_places(tokens, len(text)))
-            text += document + BREAK
+        starts = accumulate((len(document) + 1 for document in group), initial=len(text))
+        columns = list(map(_places, split, starts))
+        text += BREAK.join(group) + BREAK  # at once, since each addition copies the whole text
         places = TokenPlaces(*map(torch.cat, zip(*columns, strict=True)))
         ids = _with_whole_characters(ids, model.tokenizer.vocabulary, places, text)
         done = 0
