@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from pkm_explore.analysis.facts.answers import Question, answer_logits, checked_question
+from pkm_explore.analysis.facts.other_subjects import read_for_other_subjects
 from pkm_explore.analysis.facts.taps import Tap
 from pkm_explore.analysis.rows import Rows
 from pkm_explore.analysis.slot_index.index import SlotIndex
@@ -100,10 +101,11 @@ def locate(
     layers_of = defaultdict(list)  # memories may share a table
     for layer, memory in model.memories.items():
         layers_of[memory.values].append(layer)
-    found = []
+    found, of_the_wording = [], read_for_other_subjects(model, prompt, answer)
     for layers in layers_of.values():
         rates = torch.stack([indexes[layer].reads / indexes[layer].tokens for layer in layers]).sum(0)
-        shares = _shares(model, layers[0], first_token, STEPS, (rates <= seldom).to(model.device))
+        is_common = (rates > seldom) | torch.stack([of_the_wording[layer] for layer in layers]).any(0)
+        shares = _shares(model, layers[0], first_token, STEPS, ~is_common.to(model.device))
         found += [Located(layers[0], slot, nats) for slot, nats in shares.by_slot if nats > 0]
     return Rows(sorted(found, key=lambda each: -each.nats)[: max(count, 0)], Located._fields)
 
