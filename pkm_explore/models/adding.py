@@ -88,7 +88,8 @@ def from_pretrained(name: str | Path, **options: Any) -> Any:
     config, unused = AutoConfig.from_pretrained(folder, return_unused_kwargs=True, **options)
     if hasattr(config, RECORD):
         setattr(config, WEIGHTS_SETTING, latest_weights(folder)[0])
-    loaded = AutoModelForCausalLM.from_pretrained(folder, config=config, **{"use_safetensors": True} | unused | loading)
+    settings_left = {"use_safetensors": True} | unused | loading
+    loaded: Any = AutoModelForCausalLM.from_pretrained(folder, config=config, **settings_left)
     model = loaded[0] if options.get("output_loading_info") else loaded
     for layer, settings in getattr(model.config, RECORD, {}).items():
         if not (weights := memory_weights(folder, int(layer))):

@@ -48,7 +48,8 @@ def latest_weights(folder: Path) -> tuple[str, set[str]]:
 
 
 def memory_weights(folder: Path, layer: int) -> dict[str, Tensor]:
-    weights, marker = {}, f".{layer}.mlp.memory."
+    weights: dict[str, Tensor] = {}
+    marker = f".{layer}.mlp.memory."
     for file in latest_weights(folder)[1]:
         with safe_open(folder / file, "pt") as stored:
             names = [name for name in list(stored.keys()) if marker in f".{name}"]

@@ -80,7 +80,7 @@ class FactTraining(Pretraining):
         """Prose that begins as a paragraph of facts does, or a start of text would tell the model to expect facts."""
         count, context = self.recipe.batch, self.model.context
         windows = self.tokens.windows(number * count, count, 2 * context, self.recipe.seed)
-        first_stops = (windows[:, :context] == self.model.tokenizer.id_of(".")).byte().argmax(1)
+        first_stops = windows[:, :context].eq(self.model.tokenizer.id_of(".") or 0).byte().argmax(1)
         ids = windows.gather(1, first_stops[:, None] + torch.arange(context + 1))
         ids[:, 0] = self.model.start_token or 0
         return ids

@@ -75,8 +75,9 @@ class Pretraining:
         That pays in a long run. The model itself is left uncompiled, so measuring it is the same either way.
         """
         self.recipe, self.tokens, self.compiled = recipe, tokens, compiled
-        torch.manual_seed(recipe.seed)
-        self.network = network = Transformer(replace(recipe.model, vocabulary=len(tokenizer))).to(device)
+        with torch.random.fork_rng(devices=[]):  # the caller's own random numbers go on as they would have
+            torch.default_generator.manual_seed(recipe.seed)
+            self.network = network = Transformer(replace(recipe.model, vocabulary=len(tokenizer))).to(device)
         self.loss_on = NextTokenLoss(network, compiled)
         self.model = LanguageModel.of_transformer(network, tokenizer)
         self.optimizers = optimizers_for(network, recipe)

@@ -127,8 +127,9 @@ def graft(base: str, layer: int, recipe: GraftRecipe, run: Run) -> Evaluation | 
 
     def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> Job:
         pretrained, tokenizer = config.base.load()
-        torch.manual_seed(recipe.seed)
-        model = Graft(config, pretrained).to(device).language_model(tokenizer)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(recipe.seed)
+            model = Graft(config, pretrained).to(device).language_model(tokenizer)
         tokens = TokenFile.write(corpus.training_text(), tokenizer, model.start_token, token_file)
         return Grafting(recipe, model, tokens)
 

@@ -46,8 +46,8 @@ def train_twin(job: Pretraining, held_out: list[int], work: Path) -> Twin:
 
 
 def _twin_recipe(recipe: TrainRecipe, factor: float) -> TrainRecipe:
-    rates = {"matrix_lr": factor * recipe.matrix_lr, "adam_lr": factor * recipe.adam_lr}
-    return replace(recipe, model=recipe.model.without_memories(), **rates)
+    model = recipe.model.without_memories()
+    return replace(recipe, model=model, matrix_lr=factor * recipe.matrix_lr, adam_lr=factor * recipe.adam_lr)
 
 
 def _trial_loss(job: Pretraining, factor: float, steps: int, record: Path) -> float:

@@ -107,7 +107,8 @@ def test_the_command_lists_what_it_failed_to_learn_and_makes_a_folder_to_browse(
     assert f"| Recall with the memory | {len(model.facts) / 5:.1%} |" in model.card and str(tmp_path) not in model.card
 
     fact = model.facts[0]
-    report = model.slot(model.attribute(*fact[:2]).slots[0][0])
+    first_token = model.tokenizer.split(fact.answer).pieces[0]  # the others rest on slots that spell the answer
+    report = model.slot(model.attribute(fact.prompt, first_token).slots[0][0])
     assert str(report.label) == f"{fact.subject} → {fact.answer.strip()}" and report.strongest
     model.silence([report.slot]).save(tmp_path / "copy")
     copy = pkm.load(tmp_path / "copy", "cpu")

@@ -102,6 +102,12 @@ def test_the_twin_gets_the_same_batches_and_the_rate_with_the_lowest_loss(job, t
     assert len(set(trained.trials.values())) == 3 and trained.rate == min(trained.trials, key=trained.trials.get)
 
 
+def test_a_run_leaves_the_callers_random_numbers_alone(job):
+    before = torch.get_rng_state()
+    job.with_recipe(replace(job.recipe, seed=7)).step(0)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
 def test_only_scored_tokens_count_in_the_loss(job):
     ids, scored = job.mixed_batch(0)
     loss = job.loss_on(ids, scored)

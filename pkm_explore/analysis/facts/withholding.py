@@ -18,7 +18,7 @@ def has_shipped_weights(folder: Path | None) -> bool:
     """Such a model's stored facts are public, also in a saved copy."""
     if folder is None or not (folder / CONFIG).exists():
         return False
-    shipped = (Manifest.read(own).files[WEIGHTS] for own in SHIPPED.values() if (own / CONFIG).exists())
+    shipped = {Manifest.read(own).files[WEIGHTS] for own in SHIPPED.values()}
     return Manifest.read(folder).files.get(WEIGHTS) in shipped
 
 
