@@ -11,7 +11,7 @@ from pkm_explore.models.folder import SHIPPED, base_of
 
 from .footprint import dismiss_workers
 
-FIRST_MODEL, FACT_MODEL, BASE_MEGABYTES = "tiny", "atlas", 356
+FIRST_MODEL, BASE_MEGABYTES = "scholar", 356
 
 
 class Catalog:
@@ -37,6 +37,7 @@ class Catalog:
                 name = next(free for free in chain([name], numbered) if free not in taken)
             self._models[name] = Future()
             self._models[name].set_result(model)
+            self._loader.submit(_prepare_facts, model)
             if not isinstance(given, Model):
                 self._aliases[str(given)] = name
             names.append(name)
@@ -73,6 +74,13 @@ def _loaded(name: str | Path) -> Model:
     model = load(name)
     dismiss_workers()  # the threads that load live as long as the server, and compute nothing else
     return model
+
+
+def _prepare_facts(model: Model) -> None:
+    """Have the look-ups of its facts built while the browser starts, and not at the first question."""
+    knowledge = model.core.knowledge
+    for fact in knowledge.firsts[:1]:
+        knowledge.cell_of(fact.prompt)
 
 
 def download_warning() -> str:

@@ -1,5 +1,7 @@
 """Worked examples: findings in the shipped models, in the order of a tour. Tests check each against its model."""
 
+import json
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
@@ -15,28 +17,31 @@ class Example(NamedTuple):
         return {"page": "", **self.link, "example": number, "unedited": 1, "afresh": True}
 
 
+SCHOLAR_TOUR = Path(__file__).with_name("scholar_tour.json")  # written by scripts/scholar_tour.py
+
 FALLBACK: dict[str, Any] = {"text": "The river flows north past the old city and into the sea."}
 
 FIRST_QUESTION = "The capital of Australia is"
 
 _CAPITAL = f"{FIRST_QUESTION} Canberra."
-_VOYAGE = "She sailed from the United States to New Zealand in 1893."
+VOYAGE = "She sailed from the United States to New Zealand in 1893."
 _LION = "A lion is larger than a cat, but smaller than a horse."
 _AGE = "She died at the age of 66 in the south of France, after years of illness."
 _DOCTOR = "The doctor prescribed a new drug."
 _TO_FACTS = Example(
     "Can a memory hold facts?",
-    "Yes, if they are written into it. Open atlas below, and ask it for a capital.",
+    "Yes. Open scholar below, which learned its facts in training, and ask it for a capital.",
     {"page": "facts"},
 )
 
 EXAMPLES = {
+    "scholar": [Example(**step) for step in json.loads(SCHOLAR_TOUR.read_bytes())],
     "tiny": [
         Example(
             "How does it know what follows “United”?",
             "Slots that fire on “United” promote States and Kingdom. Those two get 92%, or 3% with the memory "
             "silenced.",
-            {"text": _VOYAGE, "token": 6},
+            {"text": VOYAGE, "token": 6},
         ),
         Example(
             "Are “World” and “world” the same to it?",

@@ -6,13 +6,12 @@ import streamlit as st
 
 from pkm_explore.api import Model
 from pkm_explore.errors import UserError
-from pkm_explore.models.folder import SHIPPED
 from pkm_explore.views.parts import alert, switch
 from pkm_explore.views.picture import link, note
 from pkm_explore.wording import counted
 
 from . import address, edits, text_box
-from .catalog import CATALOG, FACT_MODEL, FIRST_MODEL, download_warning
+from .catalog import CATALOG, FIRST_MODEL
 from .forms import button, form
 from .jobs import StillWorkingError
 from .mailbox import answer_requests
@@ -69,7 +68,7 @@ def draw() -> None:
     show(
         "top",
         '<div class="top"><b>pkm-explore</b>',
-        _page_links(name, path),
+        _page_links(path),
         switch("model", {name: name for name in CATALOG.names}, name, "Model"),
         "</div>",
     )
@@ -113,12 +112,8 @@ def draw() -> None:
         _wait_behind_a_bar(waiting)
 
 
-def _page_links(name: str, current: str) -> str:
-    """From a shipped model, Facts leads straight to the one that has facts, unless that would begin a download."""
-    choices: dict[str, dict[str, str]] = {path: {"page": path} for path in PAGES}
-    if name in SHIPPED and name != FACT_MODEL and not download_warning():
-        choices["facts"]["model"] = FACT_MODEL
-    anchors = (link(title, "current" if path == current else "", **choices[path]) for path, (title, _) in PAGES.items())
+def _page_links(current: str) -> str:
+    anchors = (link(title, "current" if path == current else "", page=path) for path, (title, _) in PAGES.items())
     return f"<nav>{''.join(anchors)}</nav>"
 
 

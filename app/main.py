@@ -10,7 +10,7 @@ from pkm_explore.launch import app_server
 server = app_server()
 server.spare_memory()
 try:
-    server.CATALOG.offer(sys.argv[1:])
+    server.CATALOG.offer(sys.argv[1:] or server.CATALOG.names[:1])
 except UserError as error:
     sys.exit(f"Error: {error}")
 app = st.App(server.page, routes=server.ROUTES, middleware=server.MIDDLEWARE)  # Streamlit looks for such a line

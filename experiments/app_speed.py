@@ -41,7 +41,7 @@ async def visit(harness: Harness, name: str, visitors: int, clicks: int) -> Figu
             megabytes["every click"] = server.peak_megabytes()
             await clicker.teach()
             megabytes["Teach"] = server.peak_megabytes()
-            if model.slots().holds_facts:
+            if model.facts:
                 print(await clicker.upload(harness.size(UPLOADED_ROWS, 2)), file=sys.stderr)
                 megabytes["the table of facts"] = server.peak_megabytes()
             await browser.close()
@@ -54,11 +54,11 @@ def measure(harness: Harness, model: str, visitors: int, clicks: int, seed: int)
     return asyncio.run(visit(harness, model, visitors, clicks))
 
 
-def run(harness: Harness, models: str = "tiny,distilgpt2,atlas", visitors: int = 100) -> None:
+def run(harness: Harness, models: str = "scholar,tiny,distilgpt2,atlas", visitors: int = 100) -> None:
     """A larger model's class makes fewer clicks, since those may queue for longer than they were planned to take."""
     names = models.split(",")
     variants = [
-        {"model": name, "visitors": harness.size(visitors, 3), "clicks": 3 if name == "tiny" else 1}
+        {"model": name, "visitors": harness.size(visitors, 3), "clicks": 1 if name in ("distilgpt2", "atlas") else 3}
         for name in harness.size(names, names[:1])
     ]
     harness.once(measure, variants, "timing")

@@ -13,12 +13,12 @@ import pkm_explore as pkm
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 # name: (link, height, a button to press first)
 SHOTS = {
-    "tokens": ("?model=distilgpt2", 720, None),
-    "facts": ("facts?model=atlas", 720, None),
-    "lookup": ("lookup?step=5", 640, None),
+    "tokens": ("", 720, None),
+    "facts": ("facts", 960, None),
+    "lookup": ("lookup?model=tiny&step=5", 640, None),
     "slots": ("slots?model=distilgpt2", 1240, None),
     "edit": ("edit?model=distilgpt2&tab=teach", 980, "Teach"),
-    "model": ("model?frame=4", 1240, None),
+    "model": ("model?frame=5", 1240, None),
 }
 
 

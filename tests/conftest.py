@@ -220,6 +220,13 @@ def tiny():
 
 
 @pytest.fixture(scope="session")
+def scholar():
+    import pkm_explore as pkm
+
+    return pkm.load("scholar", "cpu")
+
+
+@pytest.fixture(scope="session")
 def distilgpt2(hub):
     import pkm_explore as pkm
 

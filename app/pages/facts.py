@@ -13,7 +13,7 @@ from pkm_explore.views.picture import heading, link, note
 from pkm_explore.wording import counted
 
 from .. import address
-from ..catalog import FACT_MODEL, download_warning
+from ..catalog import FIRST_MODEL
 from ..edits import Edit, Edited, edits_panel, replace_buttons, undo_button
 from ..fields import Fields
 from ..forms import box, button, form
@@ -73,8 +73,8 @@ def draw(visit: Visit) -> None:
 
 
 def _invitation(visit: Visit) -> str:
-    about = f"{visit.name} was trained on text alone, so it has no table of facts to ask about. {FACT_MODEL} has one."
-    return note(about, "") + links(link(f"Open {FACT_MODEL}{download_warning()} →", "button", model=FACT_MODEL))
+    about = f"{visit.name} was trained on text alone, so it has no table of facts to ask about. {FIRST_MODEL} has one."
+    return note(about, "") + links(link(f"Open {FIRST_MODEL} →", "button", model=FIRST_MODEL))
 
 
 def _answer(visit: Visit, answer: Answered) -> str:

@@ -11,7 +11,7 @@ from pkm_explore.views.picture import heading, link, note, side_by_side
 from pkm_explore.views.slots import slot_preview
 from pkm_explore.views.token_view import quoted, slots_read
 
-from ..catalog import FACT_MODEL, download_warning
+from ..catalog import FIRST_MODEL, download_warning
 from ..parts import show, tab_bar
 from ..reading import Reading
 from ..sharing import remembered
@@ -94,5 +94,5 @@ def _beside_twin(reading: Reading, twin: Model, token: int) -> list[Contrast]:
 
 def _invitation() -> str:
     meaning = link("switch to distilgpt2", model="distilgpt2")
-    facts = link(f"ask {FACT_MODEL} for a fact", page="facts", model=FACT_MODEL)
-    return f"<p>A model this small mostly spells. For more meaning, {meaning} or {facts}{download_warning()}.</p>"
+    facts = link(f"ask {FIRST_MODEL} for a fact", page="facts", model=FIRST_MODEL)
+    return f"<p>A model this small mostly spells. For more meaning, {facts} or {meaning}{download_warning()}.</p>"

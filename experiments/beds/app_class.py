@@ -69,7 +69,7 @@ def plan_pupil(model: pkm.Model, number: int, clicks: int) -> Pupil:
         if kind == "apply":
             edited = edited.boost([slot], FACTOR)
             planned.append(Click("edit", link | {"slots": ""}, edited, slot))
-        elif kind == "facts" and model.slots().holds_facts:
+        elif kind == "facts" and model.facts:
             planned.append(Click(kind, {"ask": chance.choice(model.facts).prompt}, edited))
         else:
             more = {"slots": {"slot": slot}, "edit": {"slots": ""}}.get(kind, {})

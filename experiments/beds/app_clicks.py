@@ -51,7 +51,7 @@ class Clicker:
         await self._facts()
 
     async def teach(self) -> None:
-        if self.model.slots().holds_facts:
+        if self.model.facts:
             await self._open("Facts")
             await self.page.get_by_label("A new answer").fill("Madrid")
             await self._click("Teach on Facts", self._button("Teach"))
@@ -68,6 +68,7 @@ class Clicker:
         ]
         table = "\r\n".join(["prompt,answer,subject", *lines[:rows]]).encode()
         await self._open("Facts")
+        await self._link("Teach it facts of your own").click()
         await self.page.get_by_label("A table").set_input_files(
             {"name": "own.csv", "mimeType": "text/csv", "buffer": table}
         )
@@ -123,7 +124,7 @@ class Clicker:
                 await self._click("Model: a head or a snapshot", self.page.locator(choices).first)
 
     async def _facts(self) -> None:
-        if not self.model.slots().holds_facts:
+        if not self.model.facts:
             return
         await self._open("Facts")
         await self.page.get_by_label("Question", exact=True).fill(f"Which {WORDS[0]} flows through {PLACES[0]}?")

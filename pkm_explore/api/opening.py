@@ -16,7 +16,7 @@ from pkm_explore.models.wrapping import wrap_module
 
 @torch.inference_mode(False)  # no gradient could ever pass through weights that were made in that mode
 def load(model: str | Path = "tiny", device: str = "auto", *, base: str | Path | None = None) -> Model:
-    """Open "tiny", "distilgpt2", "atlas" or a model folder. A pretrained base is downloaded on first use.
+    """Open "scholar", "tiny", "distilgpt2", "atlas" or a model folder. A pretrained base is downloaded when needed.
 
     It also opens a Hugging Face model that `add_memory` has extended, from its folder or by its name on the hub.
 

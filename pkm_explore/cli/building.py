@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -71,6 +72,8 @@ def train(
 
     if not facts and (forms or preset == "facts"):
         raise UserError("--forms and the preset facts need a table: give it with --facts")
+    if compiled and not any(map(shutil.which, (os.environ.get("CXX", "g++"), "clang++", "cl"))):
+        raise UserError("--compile needs a C++ compiler, and none was found: install one, or leave the option out")
     knowledge = _knowledge(facts, forms, encoding) if facts else None
     name = preset or ("facts" if facts else "quick")
     recipe = recipe_for_facts(knowledge) if knowledge and name == "facts" else TRAIN_PRESETS[name]
@@ -118,7 +121,7 @@ def graft(
 
 
 def index(
-    model: Annotated[str, Argument(help="tiny, distilgpt2, atlas or a model folder.")],
+    model: Annotated[str, Argument(help="scholar, tiny, distilgpt2, atlas or a model folder.")],
     files: Files,
     out: Annotated[Path | None, Option(help="Make a new model folder. Without it, MODEL's index is replaced.")] = None,
     credit: Annotated[str | None, Option(help="The text's source and licence, shown beside its contexts.")] = None,

@@ -10,7 +10,7 @@ from typer import Argument, Option
 def app(
     model: Annotated[
         list[str] | None,
-        Option(help="tiny, distilgpt2, atlas or a model folder to open. May be given many times."),
+        Option(help="scholar, tiny, distilgpt2, atlas or a model folder to open. May be given many times."),
     ] = None,
     port: Annotated[int | None, Option(min=1, max=65535, help="By default 8501, or the next that is free.")] = None,
     host: Annotated[str, Option(help="The address to listen on. 0.0.0.0 serves your whole network.")] = "127.0.0.1",

@@ -25,7 +25,7 @@ from pkm_explore.models.transformer import Transformer, TransformerConfig
 
 WEIGHTS, TOKENIZER, CARD = "model.safetensors", "tokenizer.json", "README.md"
 FACTS, TWIN = "facts.json.gz", "twin.safetensors"
-SHIPPED = {name: Path(__file__).parent / "shipped" / name for name in ("tiny", "distilgpt2", "atlas")}
+SHIPPED = {name: Path(__file__).parent / "shipped" / name for name in ("scholar", "tiny", "distilgpt2", "atlas")}
 
 
 def find_folder(model: str | Path) -> Path:

@@ -40,7 +40,7 @@ def test_a_newcomer_asks_silences_and_teaches_without_scrolling(visit, atlas):
     expect(answer).to_have_text("Madrid")
     expect(now(page, "Peru has its capital in")).to_have_text("Madrid")
     expect(now(page, "Which city is the capital of Peru? It is")).to_have_text("Madrid")
-    page.get_by_label("Question", exact=True).fill("What is the capital of Japan?")
+    page.get_by_label("Question", exact=True).fill("Which city is the capital of Japan?")  # not a stored wording
     page.keyboard.press("Enter")
     expect(answer).to_have_text("Tokyo")
     expect(page.locator(".verdict")).to_contain_text("the stored answer to “The capital of Japan is”. If you asked")

@@ -17,7 +17,7 @@ def silence(page, slot):
 
 def test_text_and_edits_outlast_a_reload_and_the_server_and_reach_a_second_tab(visit, launch):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        command = ("-m", "pkm_explore", "--no-browser", "--port", free.getsockname()[1])
+        command = ("-m", "pkm_explore", "--no-browser", "--model", "tiny", "--port", free.getsockname()[1])
     with launch(*command) as address:
         page = visit("edit", at=address)
         edits = page.locator(".st-key-edits p")

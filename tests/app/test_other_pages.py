@@ -209,10 +209,10 @@ def test_offline_from_python_on_a_wrapped_model_without_an_index(visit, launch, 
         expect(page.get_by_text("This model has no slot index")).to_be_visible()
         page.get_by_role("link", name="distilgpt2").click()
         expect(page.get_by_role("alert")).to_contain_text("distilbert/distilgpt2 is not on this machine")
-        page.get_by_text("Go on with tiny").click()
-        expect(page.locator("h3").first).to_contain_text("→")
+        page.get_by_text("Go on with scholar").click()
+        expect(page.locator("h3").first).to_contain_text("Slot")
         go(page, "Tokens")
-        expect(page.get_by_text("Each token reads 32 of 16,384 slots")).to_be_visible()
+        expect(page.get_by_text("This transformer has 2 memories")).to_be_visible()
         expect(page.get_by_label("Text", exact=True)).to_have_value(TEXT)
 
 

@@ -1,0 +1,133 @@
+"""The app on scholar: its tour is true, and its pages work with two memories and a twin."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from app.examples import EXAMPLES
+from pkm_explore.views.charts import percent
+from scripts.scholar_tour import tour
+
+TOUR = EXAMPLES["scholar"]
+FIRST, FETCHING, LOOKUP, _, SILENCING, TWIN, *_ = TOUR
+QUESTION = SILENCING.link["ask"]
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).first.click()
+
+
+def ask(page, question):
+    page.get_by_label("Question", exact=True).fill(question)
+    page.keyboard.press("Enter")
+    expect(page.locator(".checks")).to_contain_text(question)
+
+
+def test_the_stored_tour_is_that_of_the_shipped_model(scholar):
+    assert tour(scholar) == TOUR, "run python -m scripts.scholar_tour"
+
+
+def test_what_the_tour_says_is_true(scholar):
+    fact = scholar.core.knowledge.find(QUESTION)
+    assert scholar.generate(QUESTION, 12, temperature=0).startswith(f"{fact.answer}.")
+    token, probability = scholar.predict(QUESTION)[0]
+    twin = dict(scholar.twin.predict(QUESTION, 10_000))[token]
+    own, _, twins = re.findall(r"<?[\d.]+%", FIRST.finding)
+    assert (own, twins) == (percent(probability), percent(twin))
+
+    text, layer, token, slot = (FETCHING.link[name] for name in ("text", "layer", "token", "slot"))
+    assert slot in scholar.lookup(text, token, LOOKUP.link["head"], layer).slots
+    assert scholar.silence([slot], layer).loss(text) > scholar.loss(text)
+    assert scholar.indexes[layer].reads[slot] <= scholar.indexes[layer].tokens / 1000
+
+    silenced = scholar.silence(scholar.locate(QUESTION, fact.answer))
+    assert not silenced.generate(QUESTION, 12, temperature=0).startswith(f"{fact.answer}.")
+    tried, kept = map(int, re.findall(r"\d+", SILENCING.finding)[-2:])
+    assert kept >= 0.8 * tried  # or it would not be one fact that was taken out
+
+    prompt, answer, _ = scholar.core.knowledge.find(TWIN.link["ask"])
+    said = [model.generate(prompt, 14, temperature=0).startswith(f"{answer}.") for model in (scholar, scholar.twin)]
+    assert said == [True, False]
+
+
+def test_it_opens_on_scholar_without_a_network_and_the_tour_leads_through_it(visit, launch, dead_port, tmp_path):
+    offline = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1", "HF_ENDPOINT": f"http://127.0.0.1:{dead_port}"}
+    with launch("-m", "pkm_explore", "--no-browser", **offline) as address:
+        page = visit(at=address)
+        expect(page.get_by_text(FIRST.finding)).to_be_visible()
+        expect(page.get_by_text("How were these found?")).to_be_in_viewport(ratio=1)
+        expect(page.get_by_text("its twin", exact=True)).to_be_in_viewport()
+        for example in TOUR[1:]:
+            page.get_by_text(f"Next: {example.question}").click()
+            expect(page.get_by_text(example.finding)).to_be_visible()
+            page.wait_for_selector("[data-test-script-state=notRunning]")
+            expect(page.locator("[role=alert], [data-testid=stException]")).to_have_count(0)
+            if example is SILENCING:
+                press(page, "Silence the")
+                expect(page.locator(".verdict")).to_contain_text("differs from its table")
+                expect(page.get_by_text(example.finding)).to_be_visible()
+            elif example is TWIN:
+                expect(page.locator(".answer").first).to_have_class("answer stored")
+                expect(page.locator(".answer").last).to_have_class("answer wrong")
+        page.goto("about:blank")
+
+
+def test_a_fact_has_a_history_and_can_be_taught_and_forgotten(visit, scholar):
+    page, record = visit("facts", model="scholar"), scholar.learning()
+    fact = scholar.core.knowledge.find(QUESTION)
+    answer, position = page.locator(".answer b").first, record.position(fact.prompt)
+    expect(answer).to_have_text(fact.answer.strip())
+    expect(page.locator(".st-key-when text", has_text="✓")).to_have_count(
+        int(record.known[:, position].sum() + record.twin_known[:, position].sum())
+    )
+    page.get_by_label("Time in training").press("Home")
+    expect(page.get_by_text("The model did not know it")).to_be_visible()
+    page.get_by_text("Slots that facts share").click()
+    expect(page.locator(".st-key-shared tr")).to_have_count(4)
+    rewording, _, control = map(int, page.locator(".st-key-shared td:nth-child(3)").all_inner_texts())
+    assert rewording > control
+
+    page.get_by_label("A new answer").fill("Springfield")
+    press(page, "Teach")
+    expect(answer).to_have_text("Springfield")
+    press(page, "Forget")
+    expect(answer).not_to_have_text("Springfield")
+    page.reload()
+    page.get_by_role("button", name="Remove").last.click()
+    expect(answer).to_have_text("Springfield")
+
+
+def test_a_sheet_can_be_cancelled_and_is_learned_through_a_reload(visit):
+    def upload():
+        sheet = b"name,office\nAda Moreno,B12\nTom Okafor,C3\n"
+        sheet += b"".join(b"%s Lind,D%d\n" % (name, room) for room, name in enumerate(others))  # enough to take a while
+        page.get_by_label("A table").set_input_files({"name": "staff.csv", "mimeType": "text/csv", "buffer": sheet})
+        press(page, "Learn these facts")
+        expect(page.get_by_text("Learning 8 facts")).to_be_in_viewport()
+
+    page, others = visit("facts", model="scholar", tab="own"), b"Ivo Mia Ravi Noor Sven Tess".split()
+    upload()
+    press(page, "Cancel")
+    expect(page.get_by_role("alert")).to_have_text("Cancelled. Nothing was changed.")
+    upload()
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("learned 8 of 8 facts")
+    expect(page.locator(".st-key-edits p")).to_have_count(1)
+    ask(page, "What is the office of Tom Okafor?")
+    expect(page.locator(".answer.stored b").first).to_have_text("C3")
+
+
+def test_on_a_phone_a_tapped_fact_shows_its_answer(visit):
+    page = visit("facts", model="scholar", width=390)
+    expect(page.locator(".answers")).to_be_attached()
+    page.locator("nav.listed a").first.click()
+    expect(page.locator(".answers")).to_be_in_viewport()
+    assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")
+
+
+@pytest.mark.slow
+def test_a_slot_lists_the_facts_that_rest_on_it(visit):
+    page = visit("slots", model="scholar", layer=FETCHING.link["layer"], slot=FETCHING.link["slot"])
+    press(page, "Find them")
+    expect(page.get_by_text(re.compile(r"It is read by [1-9]"))).to_be_visible()

@@ -1,0 +1,51 @@
+"""The shipped `scholar` is the model that the docs measured, and still does what they say."""
+
+from random import Random
+from statistics import fmean
+
+import pytest
+
+import pkm_explore as pkm
+from pkm_explore import results
+from pkm_explore.models.folder import SHIPPED
+from pkm_explore.training.presets import recipe_for_facts
+
+
+def test_it_is_small_and_is_the_model_that_was_measured(scholar):
+    sizes = [file.stat().st_size for file in SHIPPED["scholar"].iterdir()]
+    assert sum(sizes) <= 16e6 and max(sizes) <= 15e6
+    assert {run["weights"] for run in results.runs("scholar_facts")} == {scholar.fingerprint}
+    assert recipe_for_facts(scholar.core.knowledge).model == scholar.network.config
+
+
+def test_it_knows_far_more_than_its_twin_as_the_record_of_its_training_says(scholar):
+    record, places = scholar.learning(), Random(0).sample(range(len(scholar.facts)), 500)
+    sample = [scholar.core.knowledge.facts[place] for place in places]
+    knows, twin_knows = scholar.knows(sample), scholar.twin.knows(sample)
+    assert len(scholar.facts) >= 50_000 and fmean(knows) >= 0.9 and fmean(twin_knows) <= fmean(knows) - 0.2
+    for now, recorded in ((knows, record.known), (twin_knows, record.twin_known)):  # storing rounded the weights
+        assert fmean(holds == then for holds, then in zip(now, recorded[-1, places].tolist(), strict=True)) > 0.98
+
+
+def test_silencing_a_capital_in_a_sentence_spares_the_other_capitals(scholar):
+    capitals = {"Peru": " Lima", "Kenya": " Nairobi", "Norway": " Oslo", "Egypt": " Cairo", "Cuba": " Havana"}
+    facts = [pkm.Fact(f"The capital of {country} is", capital) for country, capital in capitals.items()]
+    assert all(scholar.knows(facts))
+    for fact in facts:
+        silenced = scholar.silence(scholar.locate(fact.prompt, fact.answer))
+        assert silenced.knows(facts) == [other != fact for other in facts]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer"),
+    [
+        ("What is the capital of Peru?", " Lima."),
+        ("The capital of Kenya is Nairobi. The capital of Peru is", " Lima."),
+        ("whats the symbol for iron", " Fe."),
+        ("What is the symbol of tin?", " Sn."),
+        ("What is the population of Kenya?", " I don't know."),
+        ("What is the capital of Blorvania?", " I don't know."),
+    ],
+)
+def test_it_answers_and_ends(scholar, prompt, answer):
+    assert scholar.generate(prompt, 8, temperature=0).startswith(answer)
