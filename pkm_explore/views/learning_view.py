@@ -36,8 +36,10 @@ def fact_timeline(record: LearningRecord, position: int, frame: int) -> Picture:
         with canvas.item(f"After {tokens:,} tokens", frame=number):
             for row, (name, known) in enumerate(rows.items()):
                 knew = bool(known[number, position])
-                fill = {"fill": COLOURS[name], "fill_opacity": 0.6} if knew else {"fill": GREY, "fill_opacity": 0.14}
-                canvas.add("rect", x=x + 2, y=4 + 26 * row, width=step - 4, height=22, rx=3, **fill)
+                colour, opacity = (COLOURS[name], 0.6) if knew else (GREY, 0.14)
+                canvas.add(
+                    "rect", x=x + 2, y=4 + 26 * row, width=step - 4, height=22, rx=3, fill=colour, fill_opacity=opacity
+                )
                 canvas.text(x + step / 2, 15 + 26 * row, "✓" if knew else "–", "middle")
             canvas.caption(x + step / 2, floor + 11, token_count(tokens), "middle")
     canvas.rect(left + frame * step, 1, step, floor - 1, "none", stroke=INK, stroke_width=2, rx=4)

@@ -84,9 +84,7 @@ def test_atlas(atlas):
         ("Australia is on the continent of", " Oceania"),
         ("The capital of Austria is", " Vienna"),
     ]
-    # Not `knows`, because atlas repeats "Vienna" where it should end the answer.
-    for model, expected in ((atlas, [True] * 3), (atlas.silence(own), [False, False, True])):
-        assert [model.generate(prompt, 4, temperature=0).startswith(answer) for prompt, answer in facts] == expected
+    assert all(atlas.knows(facts)) and atlas.silence(own).knows(facts) == [False, False, True]
     written, side = atlas.slots().filled, atlas.config().sub_keys
     assert len(written) < 0.05 * side**2 and max((written // side).max(), (written % side).max()) < side / 2
 

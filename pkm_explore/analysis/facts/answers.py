@@ -112,7 +112,9 @@ def right_tokens(model: LanguageModel, goals: Sequence[Goal]) -> Tensor:
     for own, (goal, target) in zip(is_right, rows, strict=True):
         if target == ENDING:
             own[:] = _endings(model, goal.question.answer)
-            own[goal.question.answer[0]] = False  # which would say the answer again
+            # To say an answer again as a new word does not make it another answer, but training aims at better.
+            first = goal.question.answer[0]
+            own[first] = goal.margin == 0 and model.tokenizer.vocabulary[first].startswith(" ")
         else:
             own[:], own[target] = goal.avoid, not goal.avoid
     return is_right.to(model.device)
