@@ -62,4 +62,4 @@ def test_a_brief_answer_is_the_longest_stored_one_that_holds_or_else_the_next_to
         stored = max((answer for answer in answers if written.startswith(answer)), key=len, default=None)
         expected.append((stored, True) if stored else (model.predict(prompt, 1)[0][0], False))
     assert [is_stored for _, is_stored in expected] == [True, True, True, False, False]
-    assert brief_answers(model.slots(), questions) == expected
+    assert [(said.text, said.is_stored) for said in brief_answers(model.slots(), questions)] == expected
