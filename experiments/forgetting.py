@@ -163,7 +163,7 @@ def measure(
     parts = [facts[start : start + size] for start in range(0, len(facts), size)]
     rate, before = rate and rate * UNIT_RATES[method], loss_before(harness)
     if rate is None or method == "memory":
-        stages = by_memory(parts, rate, guarded, seed, sample=harness.size(0.5, 0.03))
+        stages = by_memory(parts, rate, guarded, seed, sample=0.5)
     else:
         stages = by_weights(parts, rate, guarded, seed, method)
     seconds, at_once = 0.0, []
