@@ -101,11 +101,17 @@ def test_prose_is_learned_and_the_work_can_be_called_off(small):
 
 @pytest.mark.parametrize(
     ("answer", "after", "ends"),
-    [(" S", "n", False), (" South", " America", False), (" fish", " fish", False), (" fish", " in", True)],
+    [(" S", "n", False), (" South", " America", False), (" fish", " in", True)],
 )
 def test_what_counts_as_the_end_of_an_answer(tiny, answer, after, ends):
     right = right_tokens(tiny.core, [goal_of(tiny.core, pkm.Fact("It is", answer))])[-1]
     assert right[tiny.tokenizer.encode([after])[0][0]] == ends and right[tiny.tokenizer.encode(["."])[0][0]]
+
+
+def test_an_answer_that_is_said_again_holds_but_is_not_what_training_aims_at(tiny):
+    fact, again = pkm.Fact("It is", " fish"), tiny.tokenizer.encode([" fish"])[0][0]
+    judged, trained = (right_tokens(tiny.core, [goal_of(tiny.core, fact, margin)])[-1] for margin in (0, 1))
+    assert judged[again] and not trained[again]
 
 
 def test_an_answer_that_runs_on_is_not_known(small):
