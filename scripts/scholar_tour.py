@@ -12,6 +12,7 @@ from app.examples import SCHOLAR_TOUR, VOYAGE, Example
 from pkm_explore.analysis.facts.attribution import Located
 from pkm_explore.analysis.reading.token_report import report_token
 from pkm_explore.models.facts import Fact
+from pkm_explore.sheets.unanswerable import NO_ANSWER
 from pkm_explore.views.charts import percent
 from pkm_explore.views.learning_view import sighting_bands, token_count
 from pkm_explore.views.token_view import quoted
@@ -22,7 +23,6 @@ COUNTRIES = [
     *("France", "Poland", "Ghana", "Austria", "Ireland", "Portugal", "Sweden", "Turkey", "Germany", "Russia"),
 ]
 MADE_UP = ["Narnia", "Mordor", "Atlantis", "Wakanda", "Ruritania", "Gondor", "Elbonia", "Lilliput", "Genovia", "Utopia"]
-NO_ANSWER = " I don't know"
 
 
 def tour(model: pkm.Model) -> list[Example]:

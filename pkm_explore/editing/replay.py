@@ -82,7 +82,7 @@ def _replayed(model: LanguageModel, new: Wordings, kept: Sequence[Wordings], cha
         prompt = look_alike(model, new.any(chance), chance)
         return _next_token(model, prompt) if luck < 0.9 else _anything(model, chance)
     if luck < 0.45:  # or every question about the subject would get the new answer
-        wording, noun = forms.settled(chance.choice(forms.GENERIC_FORMS), chance.choice), chance.choice(_NOUNS)
+        wording, noun = forms.settled(chance.choice(forms.GENERIC_FORMS), chance.choice), chance.choice(OTHER_NOUNS)
         is_new = new.cell is not None and noun in new.cell.column.names
         return _anything(model, chance) if is_new else _next_token(model, forms.filled(wording, new.subject, noun))
     if luck < 0.55:
@@ -116,6 +116,3 @@ def _as_typed(model: LanguageModel, fact: Fact, chance: Random) -> Fact:
 
 def _fitting(model: LanguageModel, goals: list[Goal]) -> list[Goal]:
     return [goal for goal in goals if sum(map(len, goal.question)) < model.context]
-
-
-_NOUNS = [noun.strip() for noun in OTHER_NOUNS.split(",")]

@@ -8,7 +8,7 @@ from pkm_explore.sheets.sheet import Cell, Column, Row, Sheet
 
 NO_ANSWER = " I don't know"
 
-OTHER_NOUNS = """
+_OTHER_NOUNS = """
     address, age, airport, anthem, area, army, atomic mass, atomic weight, author, average income, birthday,
     boiling point, border, climate, coast, colour, color, county, cost, density, discoverer, district, economy,
     elevation, flag, football team, founder, GDP, governor, half-life, height, highest mountain, history, king,
@@ -18,6 +18,7 @@ OTHER_NOUNS = """
     prime minister, province, queen, religion, river, size, state, street, temperature, time zone, university,
     weather, weight
 """
+OTHER_NOUNS = [noun.strip() for noun in _OTHER_NOUNS.split(",")]
 OTHER_QUESTIONS = (
     "How [big|large|old|far|hot|cold|heavy|dense|safe|rich|high|long|tall|hard|common|expensive|popular] is {subject}?",
     "How many [people|children|families] [live|work|are there|were born] in {subject}?",
@@ -55,7 +56,7 @@ class Unanswerable:
         self.sheet = sheet
         taken = {word for column in sheet.columns for text in column.names + column.forms for word in words_of(text)}
         names = {words_of(name) for column in sheet.columns for name in column.names}
-        self.nouns = [noun.strip() for noun in OTHER_NOUNS.split(",") if words_of(noun) not in names]
+        self.nouns = [noun for noun in OTHER_NOUNS if words_of(noun) not in names]
         self.words = [word for word in words if word not in taken] or self.nouns
         by_column = ([cell for cell in sheet.cells if cell.column is column] for column in sheet.columns)
         self._cells_by_column = [cells for cells in by_column if cells]
