@@ -1,7 +1,7 @@
 """The models on offer: the shipped ones and those given at launch. Each is loaded once and shared by all visitors."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, count
 from pathlib import Path
@@ -44,6 +44,10 @@ class Catalog:
         self.names = list(dict.fromkeys([*names, *self.names]))
         return names
 
+    def when_ready(self, task: Callable[[], None]) -> None:
+        """Run it in the background, after the work on the models that have been offered."""
+        self._loader.submit(task)
+
     def name_of(self, asked: str) -> str | None:
         """What a link asks for is only ever looked up here, never opened as a path."""
         return asked if asked in self.names else self._aliases.get(asked)
@@ -79,8 +83,8 @@ def _loaded(name: str | Path) -> Model:
 def _prepare_facts(model: Model) -> None:
     """Have the look-ups of its facts built while the browser starts, and not at the first question."""
     knowledge = model.core.knowledge
-    for fact in knowledge.firsts[:1]:
-        knowledge.cell_of(fact.prompt)
+    if knowledge.subjects_in_order:
+        knowledge.cell_of(knowledge.firsts[0].prompt)
 
 
 def download_warning() -> str:

@@ -1,6 +1,7 @@
 """Keep the server's memory from growing, and its idle threads out of the way."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -24,6 +25,12 @@ def spare_memory() -> None:
     set_heap_option(M_ARENA_MAX, 1)  # or each thread would have a heap of its own, which stays as large as it ever was
     set_heap_option(M_MMAP_THRESHOLD, 4 * MB)  # a larger tensor goes back to the system when it is freed
     set_heap_option(M_TRIM_THRESHOLD, 32 * MB)  # so much may lie free at the heap's end, for the next click
+
+
+def collect_only_new_garbage() -> None:
+    """Call it once the first models are ready. A search of them and of PyTorch would stall a click for 0.4 s."""
+    gc.freeze()
+    gc.enable()  # the launch may have turned it off
 
 
 def dismiss_workers() -> None:

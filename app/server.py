@@ -26,7 +26,7 @@ from pkm_explore.api import Model
 from pkm_explore.errors import UserError
 
 from .catalog import CATALOG
-from .footprint import spare_memory
+from .footprint import collect_only_new_garbage, spare_memory
 from .script import SCRIPT_ROUTE
 
 FIRST_PORT, PORTS_TRIED = 8501, 50
@@ -46,10 +46,8 @@ def serve(models: Sequence[str | Path | Model], port: int | None, host: str, bro
     global _running
     listener = None if _running else _listen(host, port)
     owns_the_process = wait and not hasattr(sys, "ps1")  # at a prompt or in a notebook, the user has other work in it
-    if owns_the_process:
-        spare_memory()
     try:
-        names = CATALOG.offer(models or CATALOG.names[:1])
+        names = offer(models, owns_the_process)
     except BaseException:
         if listener:
             listener.close()
@@ -69,6 +67,16 @@ def serve(models: Sequence[str | Path | Model], port: int | None, host: str, bro
         _running.server.should_exit = True
         _running.thread.join(3)
     return address
+
+
+def offer(models: Sequence[str | Path | Model], owns_the_process: bool) -> list[str]:
+    """Load the models, or else the first of the shipped ones, and return their names."""
+    if owns_the_process:
+        spare_memory()
+    names = CATALOG.offer(models or CATALOG.names[:1])
+    if owns_the_process:
+        CATALOG.when_ready(collect_only_new_garbage)
+    return names
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

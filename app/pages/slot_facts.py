@@ -22,7 +22,7 @@ from ..sharing import remembered
 from ..visit import Visit
 
 LISTED = 6
-_reads: dict[Model, dict[int, FactReads]] = {}  # of the shared models, for all visitors
+_reads: dict[tuple[Model, int], FactReads] = {}  # by shared model and layer, for all visitors
 
 
 def resting_facts(visit: Visit, slot: int) -> str:
@@ -31,7 +31,7 @@ def resting_facts(visit: Visit, slot: int) -> str:
     title = heading("The facts that rest on it")
     if not seldom_read(visit.slots.index)[slot]:
         return title + note("More than one token in 1,000 reads this slot, so it belongs to no few facts.")
-    if visit.original not in _reads:
+    if (visit.original, visit.layer) not in _reads:
         count = counted(len(visit.original.core.knowledge.firsts), "fact")
         return title + form(button(f"Find them: run all {count} once", "read_facts"))
     readers, rows = remembered(_resting, visit.original, visit.model, visit.layer, slot)
@@ -48,17 +48,18 @@ def resting_facts(visit: Visit, slot: int) -> str:
 
 
 def _resting(original: Model, model: Model, layer: int, slot: int) -> tuple[int, list[RestingFact]]:
-    readers, facts = readers_of(_reads[original][layer], slot), original.core.knowledge.firsts
+    readers, facts = readers_of(_reads[original, layer], slot), original.core.knowledge.firsts
     current = (model.core.knowledge.find(facts[place].prompt) for place in readers[:MOST_TRIED])
     return len(readers), resting_on(model.core, layer, slot, list(filter(None, current)))
 
 
 def _read_facts(request: Request) -> None:
     model = request.history.original
+    layer = request.fields.layer(model)
 
     def read(progress: Progress) -> None:
-        if model not in _reads:  # another visitor may have been ahead in the queue
-            _reads[model] = fact_reads(model.core, model.indexes, progress)
+        if (model, layer) not in _reads:  # another visitor may have been ahead in the queue
+            _reads[model, layer] = fact_reads(model.core, layer, model.indexes[layer], progress)
 
     request.slowly(SlowWork("Running every fact", read))
 

@@ -1,5 +1,6 @@
 """`app`, and the commands that find base models: `download` and `relink`."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +20,11 @@ def app(
     """Open the explorer in a browser."""
     from pkm_explore.launch import serve
 
-    serve(*(model or []), port=port, host=host, browser=browser)
+    gc.disable()  # until the models are ready. A launch makes little garbage, and would spend 2 s searching for it
+    try:
+        serve(*(model or []), port=port, host=host, browser=browser)
+    finally:
+        gc.enable()
 
 
 def download() -> None:

@@ -17,6 +17,7 @@ from pkm_explore.views.picture import Picture, choice, escape
 BLUE, ORANGE, GREEN, PINK, RED, GREY = "#2b8acb", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#8c8c8c"
 INK = "currentColor"
 FONT = "Source Sans, Source Sans Pro, Helvetica, Arial, sans-serif"
+SHADES = 64  # of a raster
 NARROW = 420  # a wider picture scrolls sideways on a phone, where shrinking would make its text too small
 
 
@@ -62,10 +63,10 @@ class Canvas:
         """One pixel for each of `strengths` (rows, columns), which run from 0 to 1."""
         from PIL import Image, ImageColor
 
-        opacity = Image.fromarray((strengths.clamp(0, 1) * 255).round().to(torch.uint8).numpy())
-        image = Image.new("RGB", opacity.size, ImageColor.getrgb(colour))
-        image.putalpha(opacity)
-        image.save(png := io.BytesIO(), "PNG")
+        image = Image.fromarray((strengths.clamp(0, 1) * (SHADES - 1)).round().to(torch.uint8).numpy())
+        image.putpalette(ImageColor.getrgb(colour) * SHADES)  # one colour, at each opacity
+        opacities = bytes(round(255 * shade / (SHADES - 1)) for shade in range(SHADES))
+        image.save(png := io.BytesIO(), "PNG", transparency=opacities)
         source = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
         self.add("image", x=x, y=y, width=side, height=side, href=source, style="image-rendering:pixelated", **more)
 

@@ -63,3 +63,14 @@ def test_a_brief_answer_is_the_longest_stored_one_that_holds_or_else_the_next_to
         expected.append((stored, True) if stored else (model.predict(prompt, 1)[0][0], False))
     assert [is_stored for _, is_stored in expected] == [True, True, True, False, False]
     assert [(said.text, said.is_stored) for said in brief_answers(model.slots(), questions)] == expected
+
+
+def test_checking_a_guess_gives_the_answer_that_is_written_token_by_token(scholar):
+    facts = scholar.core.knowledge.firsts[::5000]
+    questions = [(fact.prompt, fact.subject) for fact in facts]
+    questions += [("What is the capital of Narnia?", None), ("The river flows", None)]
+    questions += [("It rained. " * length + facts[0].prompt, facts[0].subject) for length in range(10, 16)]
+    for model in (scholar, scholar.silence(range(0, scholar.config().slots, 2))):  # most guesses are right, or wrong
+        for (prompt, _), said in zip(questions, brief_answers(model.slots(), questions), strict=True):
+            assert said.text and model.generate(prompt, 16, temperature=0).startswith(said.text)
+    assert sum(said.is_stored for said in brief_answers(scholar.slots(), questions[: len(facts)])) > len(facts) / 2

@@ -15,8 +15,9 @@ FACTS = [
 def test_each_facts_reads_and_losses_are_those_of_its_own_trace(small, monkeypatch):
     monkeypatch.setattr(slot_facts, "SELDOM", 0.05)  # a memory this small has few slots that are read less
     core = replace(small.core, stored_knowledge=Knowledge.of_training(FACTS, None))
-    for layer, reads in slot_facts.fact_reads(core, small.indexes, lambda share: None).items():
-        seldom, traces = slot_facts.seldom_read(small.indexes[layer]), small.trace([f.prompt for f in FACTS], layer)
+    for layer, index in small.indexes.items():
+        reads = slot_facts.fact_reads(core, layer, index, lambda share: None)
+        seldom, traces = slot_facts.seldom_read(index), small.trace([f.prompt for f in FACTS], layer)
         strong = [set(trace.slots[trace.weights >= slot_facts.LEAST_WEIGHT].tolist()) for trace in traces]
         assert 0 < len(reads.slots) < sum(trace.slots.numel() for trace in traces)
         for slot in range(small.config(layer).slots):

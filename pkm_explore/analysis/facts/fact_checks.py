@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect
+from itertools import islice
 from random import Random
 from typing import NamedTuple
 
@@ -75,10 +76,9 @@ def _neighbours(knowledge: Knowledge, wordings: list[Fact], subject: str | None)
     """If there is one, the same question about the subjects that come nearest in the alphabet."""
     subjects, own = knowledge.subjects_in_order, phrase_of(subject)
     place = bisect(subjects, own)
-    nearest = sorted(
-        range(max(place - REACH, 0), min(place + REACH, len(subjects))), key=lambda n: abs(n - place + 0.5)
-    )
-    others = [knowledge.by_subject[subjects[number]] for number in nearest if subjects[number] != own]
+    places = (number for step in range(REACH) for number in (place - 1 - step, place + step))
+    nearest = [subjects[number] for number in places if 0 <= number < len(subjects) and subjects[number] != own]
     before, _, after = wordings[0].prompt.rpartition(wordings[0].subject or " ") if wordings else ("", "", "")
-    alike = [fact for facts in others for fact in facts if fact.prompt == f"{before}{fact.subject}{after}"]
-    return (alike or [facts[0] for facts in others])[:OTHER_SUBJECTS]
+    facts = (fact for other in nearest for fact in knowledge.by_subject[other])
+    alike = (fact for fact in facts if fact.prompt == f"{before}{fact.subject}{after}")
+    return list(islice(alike, OTHER_SUBJECTS)) or [knowledge.by_subject[other][0] for other in nearest[:OTHER_SUBJECTS]]

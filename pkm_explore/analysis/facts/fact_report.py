@@ -14,6 +14,7 @@ from pkm_explore.analysis.slot_index.slots import Found, Slots
 from pkm_explore.memory.probe import Call, Probe, probing
 from pkm_explore.models.facts import Fact, phrase_of
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.sheets.unanswerable import NO_ANSWER
 
 WRITTEN_TOKENS, LONGEST_UNSTORED = 4, 8
 ATTRIBUTION_STEPS = 6  # half as many as usual, since someone is waiting. A figure may differ by a tenth of a nat.
@@ -99,8 +100,9 @@ def brief_answers(slots: Slots, questions: Sequence[Asked]) -> list[Said]:
     model = slots.model
     if model.stored_knowledge.trained_on:
         return _to_the_full_stop(model, questions)
-    firsts = _next_tokens(model, model.tokenizer.encode([prompt for prompt, _ in questions]))
-    return _recognised(model, questions, [[token] for token in firsts], [model.tokenizer.vocabulary[t] for t in firsts])
+    prompts = model.tokenizer.encode([prompt for prompt, _ in questions])
+    firsts = _next_tokens(model, [Question(ids, []) for ids in prompts])
+    return _recognised(model, questions, firsts, [model.tokenizer.vocabulary[token] for (token,) in firsts])
 
 
 def _said_with_and_without(slots: Slots, prompt: str, subject: str | None) -> list[Said]:
@@ -142,15 +144,21 @@ def _recognised(
 def _to_the_full_stop(model: LanguageModel, questions: Sequence[Asked]) -> list[Said]:
     prompts = model.tokenizer.encode([prompt for prompt, _ in questions])
     answers = [{_bare(fact.answer): fact for fact in _candidates(model, *question)} for question in questions]
+    likely = [
+        model.tokenizer.encode([*(f"{fact.answer}." for fact in reversed(own.values())), NO_ANSWER + "."])
+        for own in answers
+    ]
     written: list[list[int]] = [[] for _ in questions]
     texts, going = [""] * len(questions), list(range(len(questions)))
-    for _ in range(MOST_ANSWER_TOKENS):
-        for number, token in zip(going, _next_tokens(model, [prompts[n] + written[n] for n in going]), strict=True):
-            written[number].append(token)
-            texts[number] = model.tokenizer.decode(written[number])
-        going = [number for number in going if _goes_on(texts[number], len(written[number]), answers[number])]
-        if not going:
-            break
+    while going:
+        begun = [Question(prompts[n] + written[n], _guess(written[n], likely[n])) for n in going]
+        for number, tokens in zip(list(going), _next_tokens(model, begun), strict=True):
+            for token in tokens:
+                written[number].append(token)
+                texts[number] = model.tokenizer.decode(written[number])
+                if not _goes_on(texts[number], len(written[number]), answers[number]):
+                    going.remove(number)
+                    break
     facts = [own.get(_bare(text)) for own, text in zip(answers, texts, strict=True)]
     return [
         Said(fact.answer, True, fact, True) if fact else Said(text, False, ended=text.endswith("."))
@@ -160,6 +168,8 @@ def _to_the_full_stop(model: LanguageModel, questions: Sequence[Asked]) -> list[
 
 def _goes_on(text: str, tokens: int, answers: dict[str, Fact]) -> bool:
     """A stored answer is followed to its end, even past a full stop, as in "St. John's". Other text is cut short."""
+    if tokens >= MOST_ANSWER_TOKENS:
+        return False
     if text.endswith("."):
         return _bare(text) not in answers and any(answer.startswith(f"{_bare(text)}.") for answer in answers)
     return tokens < LONGEST_UNSTORED or any(answer.startswith(_bare(text).rstrip("�")) for answer in answers)
@@ -180,5 +190,23 @@ def _asked_for(model: LanguageModel, prompt: str) -> Fact | None:
     return found and model.knowledge.wordings_of(found)[0]
 
 
-def _next_tokens(model: LanguageModel, texts: list[list[int]]) -> list[int]:
-    return answer_logits(model, [Question(ids, [0]) for ids in texts]).logits.argmax(1).tolist() if texts else []
+def _guess(written: list[int], likely: list[list[int]]) -> list[int]:
+    """The rest of the first likely answer that begins as this one has."""
+    return next((ids[len(written) :] for ids in likely if ids[: len(written)] == written), [])
+
+
+def _next_tokens(model: LanguageModel, guessed: list[Question]) -> list[list[int]]:
+    """For each prompt, the model's next token, and more for as long as it agrees with a guess at the answer.
+
+    One pass so checks a whole guess, and gives just what a pass for each token would.
+    """
+    if not guessed:
+        return []
+    # Past the context, the guess would move the window in which the first tokens are predicted.
+    asked = [Question(ids, [*guess[: max(model.context - len(ids) - 1, 0)], 0]) for ids, guess in guessed]
+    choices = answer_logits(model, asked).logits.argmax(1).split([len(answer) for _, answer in asked])
+    tokens = []
+    for chosen, (_, guess) in zip(choices, asked, strict=True):
+        agreed = int((chosen.cpu() == torch.tensor(guess)).cumprod(0).sum())
+        tokens.append(chosen[: agreed + 1].tolist())
+    return tokens

@@ -1,13 +1,16 @@
 """The slots that a prompt reads whatever it asks about. They hold its wording, and not its fact."""
 
 import re
+from functools import lru_cache
 from random import Random
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from pkm_explore.analysis.windows import last_window, memory_calls
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.sheets.sheet import Sheet
 
 OTHER_SUBJECTS, FEWEST_READERS = 8, 2
 
@@ -15,10 +18,11 @@ OTHER_SUBJECTS, FEWEST_READERS = 8, 2
 def read_for_other_subjects(model: LanguageModel, prompt: str, answer: str) -> dict[int, Tensor]:
     """For each layer, a mask (slot,). It is all false unless the prompt names a subject of the model's sheets."""
     readers = {layer: torch.zeros(memory.config.slots) for layer, memory in model.memories.items()}
-    for other in _about_others(model, prompt, answer.strip()):
-        window = last_window(model, model.tokenizer.encode([other])[0])
-        for layer, call in memory_calls(model, window[None], model.memories).items():
-            readers[layer][call.slots.unique().cpu()] += 1
+    if others := _about_others(model, prompt, answer.strip()):
+        windows = [last_window(model, ids) for ids in model.tokenizer.encode(others)]
+        for layer, call in memory_calls(model, pad_sequence(windows, batch_first=True), model.memories).items():
+            for window, slots in zip(windows, call.slots.cpu().chunk(len(windows)), strict=True):
+                readers[layer][slots[: len(window)].unique()] += 1
     return {layer: counts >= FEWEST_READERS for layer, counts in readers.items()}
 
 
@@ -28,8 +32,14 @@ def _about_others(model: LanguageModel, prompt: str, answer: str) -> list[str]:
         for cell in (cell for row in sheet.rows_named_in(prompt) for cell in sheet.cells_of(row)):
             names = "|".join(map(re.escape, sorted(cell.row.names, key=len, reverse=True)))
             if cell.value.removeprefix("the ") == answer and (found := re.search(names, prompt, re.IGNORECASE)):
-                heading = cell.column.names[0]
-                others = [row.names[0] for row in sheet.rows if row.values.get(heading, cell.value) != cell.value]
+                own = cell.value
+                others = [name for name, value in _filled(sheet, cell.column.names[0]) if value != own]
                 chosen = Random(0).sample(others, min(len(others), OTHER_SUBJECTS))
                 return [prompt[: found.start()] + name + prompt[found.end() :] for name in chosen]
     return []
+
+
+@lru_cache(maxsize=16)  # a sheet may have tens of thousands of rows
+def _filled(sheet: Sheet, heading: str) -> list[tuple[str, str]]:
+    """A column's subjects and values."""
+    return [(row.names[0], row.values[heading]) for row in sheet.rows if heading in row.values]

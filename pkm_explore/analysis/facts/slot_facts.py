@@ -1,6 +1,6 @@
 """Which of a model's facts rest on a slot. Training leaves no record of that, so it has to be measured."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -43,13 +43,10 @@ def seldom_read(index: SlotIndex) -> Tensor:
     return index.reads <= SELDOM * index.tokens
 
 
-def fact_reads(
-    model: LanguageModel, indexes: Mapping[int, SlotIndex], progress: Callable[[float], None]
-) -> dict[int, FactReads]:
-    """Run the prompt of every fact, and note what it reads in each memory."""
+def fact_reads(model: LanguageModel, layer: int, index: SlotIndex, progress: Callable[[float], None]) -> FactReads:
+    """Run the prompt of every fact as far as one memory, and note what it reads there."""
     prompts = model.tokenizer.encode([fact.prompt for fact in model.knowledge.firsts])
-    seldom = {layer: seldom_read(index) for layer, index in indexes.items()}
-    parts: dict[int, list[FactReads]] = {layer: [] for layer in indexes}
+    seldom, parts = seldom_read(index), []
     batches = torch.tensor(list(map(len, prompts))).argsort().split(BATCH)
     for done, batch in enumerate(batches):
         progress(done / len(batches))
@@ -57,12 +54,12 @@ def fact_reads(
         ids = pad_sequence(windows, batch_first=True)
         places, lengths = torch.arange(ids.shape[1]), torch.tensor(list(map(len, windows)))
         is_text = ((places >= (model.start_token is not None)) & (places < lengths[:, None])).view(-1, 1, 1)
-        for layer, call in memory_calls(model, ids, indexes).items():
-            slots, weights = call.slots.cpu(), call.weights.cpu()
-            counts = is_text & seldom[layer][slots] & (weights >= LEAST_WEIGHT)
-            facts = batch[counts.nonzero()[:, 0] // ids.shape[1]]
-            parts[layer].append(FactReads(facts.int(), slots[counts].int(), weights[counts].half()))
-    return {layer: FactReads(*map(torch.cat, zip(*own, strict=True))) for layer, own in parts.items()}
+        call = memory_calls(model, ids, [layer])[layer]
+        slots, weights = call.slots.cpu(), call.weights.cpu()
+        counts = is_text & seldom[slots] & (weights >= LEAST_WEIGHT)
+        facts = batch[counts.nonzero()[:, 0] // ids.shape[1]]
+        parts.append(FactReads(facts.int(), slots[counts].int(), weights[counts].half()))
+    return FactReads(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def readers_of(reads: FactReads, slot: int) -> list[int]:
