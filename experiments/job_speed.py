@@ -1,6 +1,13 @@
 """How long does each thing that users call take, beside the bare work that it cannot do without?
 
 It takes several minutes with --threads 2. Leave the machine idle meanwhile. --only takes jobs, as in trace,eval.
+
+That bare work is the job's floor, such as one pass of the text through the network. beds/user_jobs.py has each floor,
+and a command's also includes starting up. A slow job is timed only once, so read small differences as noise.
+
+Some jobs lie well above their floors. Windows overlap, so many tokens are read twice, and eval scores a text with the
+memory and without. A short train, graft or index spends most of its time on what a run of any length does once, such
+as the card or the labels. Writing a fact takes many steps, and its floor only checks the fact once.
 """
 
 import os

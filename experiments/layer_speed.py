@@ -1,6 +1,11 @@
 """How fast is the product-key layer beside its rivals, and how much memory does it take?
 
 It takes a few minutes with --threads 2, and up to about 10 GB of memory. Leave the machine idle meanwhile.
+
+The tokens are random and the weights fresh, so reads spread evenly over the table: the worst case for the processor's
+cache. A time is a median, and ± is half the distance between the quartiles. Peak memory is that of the whole process on
+a CPU, and what PyTorch allocates on a GPU. A CPU works in float32, and a GPU under bfloat16 autocast.
+beds/layer_jobs.py describes each contender and job.
 """
 
 import multiprocessing

@@ -3,7 +3,8 @@
 A page asks for them in two ways, and neither shows when it is read:
 
     <!-- depth -->             on a line of its own, and <!-- end --> further down. The experiment's plot and tables
-                               go between the two.
+                               go between the two. `<!-- depth: plot -->` asks for the plot alone, and
+                               `<!-- app_speed: a class -->` for the one table whose first heading is "a class".
     57.6<!-- depth.four -->    The number is replaced by the figure "four" of `results.quoted("depth")`. It keeps its
                                decimal places and its per cent sign. `tiny.twin` is the figure in that row of the
                                shipped model's card which has the word "twin".
@@ -24,7 +25,7 @@ ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs" / "images" / "results"
 PAGES = ("README.md", "docs/*.md", "notebooks/source/*.py", "notebooks/kit/*.md", "notebooks/kit/source/*.py")
 
-BLOCK = re.compile(r"^<!-- (?!end )(?P<name>\w+) -->$.*?^<!-- end -->", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"^<!-- (?!end )(?P<name>\w+)(?:: (?P<only>[^\n]+))? -->$.*?^<!-- end -->", re.DOTALL | re.MULTILINE)
 NUMBER = r"(?:(?<![\w%])−)?\d+(?:,\d{3})*(?:\.(?P<decimals>\d+))?(?P<percent>%?)"
 QUOTATION = re.compile(rf"(?P<number>{NUMBER})?(?P<mark><!-- (?P<source>\w+)\.(?P<figure>\w+) -->)")
 
@@ -35,21 +36,29 @@ def pages() -> list[Path]:
 
 def filled(page: Path) -> str:
     """The page's text as it should be."""
-    text = BLOCK.sub(lambda found: block(found["name"], page.parent), page.read_text(encoding="utf-8"))
+    text = BLOCK.sub(lambda found: block(found["name"], found["only"], page.parent), page.read_text(encoding="utf-8"))
     return QUOTATION.sub(quotation, text)
 
 
-def block(name: str, folder: Path) -> str:
-    parts = [f"<!-- {name} -->\n"]
+def block(name: str, only: str | None, folder: Path) -> str:
+    parts = [f"<!-- {name}: {only} -->\n" if only else f"<!-- {name} -->\n"]
     if name in REPORTS and not (results.DATA / f"{name}.jsonl").exists():
         return "\n".join([*parts, "The package holds no runs of this yet.\n", "<!-- end -->"])
-    if name in results.EXPERIMENTS:
+    if name in results.EXPERIMENTS and only in (None, "plot"):
         image = Path(os.path.relpath(IMAGES / f"{name}.svg", folder)).as_posix()
         parts.append(f"![The plot of the {name.replace('_', ' ')} experiment]({image})\n")
-    parts.append(results.table(name))
+    if only != "plot" or name not in results.EXPERIMENTS:
+        parts.append(one_table(name, only) if only else results.table(name))
     if machines := machines_in([record["machine"] for record in records(name) if "machine" in record]):
         parts.append(f"Measured on {machines}. The command is `python -m experiments {name}`.\n")
     return "\n".join([*parts, "<!-- end -->"])
+
+
+def one_table(name: str, heading: str) -> str:
+    for table in results.table(name).split("\n\n"):
+        if table.startswith(f"| {heading} |"):
+            return table.strip() + "\n"
+    raise UserError(f"{name} has no table whose first heading is {heading!r}")
 
 
 def machines_in(descriptions: list[str]) -> str:

@@ -156,7 +156,7 @@ def command(out, *more, interrupt_at=None):
 
 
 def example_in_the_manual():
-    page = Path(__file__).parents[2] / "docs/several-processes.md"
+    page = Path(__file__).parents[2] / "docs/gpu.md"
     example = {}
     exec(re.search(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)[1], example)
     return example

@@ -14,7 +14,7 @@ def test_the_page_shows_the_stored_figures(page):
 
 def test_every_experiment_with_a_plot_is_on_a_page_and_has_its_picture():
     texts = (page.read_text(encoding="utf-8") for page in report.pages())
-    assert set(results.EXPERIMENTS) <= {name for text in texts for name in report.BLOCK.findall(text)}
+    assert set(results.EXPERIMENTS) <= {name for text in texts for name, _ in report.BLOCK.findall(text)}
     assert {image.stem for image in report.IMAGES.iterdir()} == set(results.EXPERIMENTS)
 
 
@@ -53,6 +53,8 @@ def test_a_stale_quotation_is_rewritten_in_its_own_form(fill, before, figure, af
         ("3<!-- trial.shore -->", "choose from share"),
         ("3<!-- distilgpt2.loss -->", "must name one row"),
         ("<!-- deep -->\n<!-- end -->", "no runs of an experiment 'deep'"),
+        ("<!-- heads: tails -->\n<!-- end -->", "no table whose first heading is 'tails'"),
+        ("<!-- lookup: plot -->\n<!-- end -->", "no table whose first heading is 'plot'"),
     ],
 )
 def test_a_mark_that_holds_nothing_is_refused(fill, text, message):
@@ -62,3 +64,9 @@ def test_a_mark_that_holds_nothing_is_refused(fill, text, message):
 
 def test_a_stale_table_is_rewritten(fill):
     assert results.table("lookup") in fill("Before.\n<!-- lookup -->\n| 99% |\n<!-- end -->\nAfter.")
+
+
+def test_a_page_may_ask_for_only_the_plot_or_only_one_table(fill):
+    plot, table = (fill(f"<!-- heads: {part} -->\n<!-- end -->") for part in ("plot", "summed"))
+    assert "heads.svg" in plot and "|" not in plot
+    assert "| 8 heads, k = 4 |" in table and "concatenated" not in table and "heads.svg" not in table

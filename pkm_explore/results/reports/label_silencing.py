@@ -27,5 +27,7 @@ def quoted(runs: FindRuns) -> dict[str, float]:
     figures = {}
     for run in runs():
         figures[f"{run['model']}_lowered"] = run["scores"]["label"]["lowered_at_strongest"]
+        for rule in ("simple", "control"):
+            figures[f"{run['model']}_{rule}"] = run["scores"][rule]["lowered_at_strongest"]
         figures[f"{run['model']}_promoting"] = run["labels_that_promote"]
     return figures

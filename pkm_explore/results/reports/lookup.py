@@ -12,3 +12,8 @@ def tables(runs: FindRuns) -> Iterator[str]:
         for run in runs()
     ]
     yield written(["pairs", "questions", *runs()[0]["correct"]], body)
+
+
+def quoted(runs: FindRuns) -> dict[str, float]:
+    (longest,) = runs(pairs=800)
+    return {"retrieving": longest["correct"]["k = 16"], "truncated": longest["correct"]["truncated"]}
