@@ -37,7 +37,9 @@ class Manifest:
         with reading(folder / CONFIG):
             kind = next((kind for kind in KINDS if kind in stored), KINDS[0])
             if stored["format_version"] == 1:
-                return cls(kind, with_format_1_defaults(stored[kind]), version=1)
+                # It left out a memory's query norm when that was the default, which was BatchNorm.
+                memory = {"query_norm": "batch", **stored[kind]["memory"]}
+                return cls(kind, {**stored[kind], "memory": memory}, version=1)
             if stored.pop("digest") != _digest_of_json(stored):
                 raise ValueError("it has changed since it was saved")
             if any(Path(name).name != name for name in stored["files"]):
@@ -78,11 +80,6 @@ def reading_checked(folder: Path, name: str) -> Iterator[bytes]:
         if manifest.version > 1 and manifest.files.get(name) != digest_of(content):
             raise ValueError("it is not the file that was saved with this model")
         yield content
-
-
-def with_format_1_defaults(settings: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 left out a memory's query norm when it was the default, which was BatchNorm."""
-    return {**settings, "memory": {"query_norm": "batch", **settings["memory"]}}
 
 
 def _digest_of_json(stored: dict[str, Any]) -> str:

@@ -62,7 +62,7 @@ class OutputFolder:
                     settings=["out"],
                 )
         if not self.finished:
-            write_record(self.work, settings, notes)
+            _write_record(self.work, settings, notes)
 
     def finish(self) -> None:
         self._refuse_to_replace(self.draft)
@@ -100,7 +100,7 @@ class OutputFolder:
             )
         self.work.mkdir(exist_ok=True)
         if not self.checkpoint.exists():
-            write_record(self.work, {})
+            _write_record(self.work, {})
         shutil.rmtree(self.draft, ignore_errors=True)
         self.draft.mkdir()
 
@@ -171,7 +171,7 @@ def earlier_run(path: Path) -> dict[str, Any] | None:
     return _record_in(path)
 
 
-def write_record(folder: Path, settings: dict[str, Any], notes: dict[str, Any] | None = None) -> None:
+def _write_record(folder: Path, settings: dict[str, Any], notes: dict[str, Any] | None = None) -> None:
     record = {"made_by": MAKER, "settings": settings, "notes": notes or {}}
     write_atomically(folder / RECORD, json.dumps(record, indent=2))
 

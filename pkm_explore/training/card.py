@@ -17,7 +17,6 @@ from pkm_explore.training import processes
 from pkm_explore.training.twin import Twin
 
 # A card is changed as bytes, so that whatever its owner has added stays as it is, in any encoding.
-FORMAT_1_ENDING = b"Check that text's licence before you share this folder.\n"
 _INDEX_PARAGRAPH = re.compile(
     rb"^The slot index (covers \d|has not been built|quotes the text it was built from)[^\r\n]*(\r?\n[^\r\n]+)*", re.M
 )

@@ -1,6 +1,5 @@
 """From documents to a finished model folder, in a way that can be killed at any moment and resumed."""
 
-import inspect
 import json
 import logging
 from collections.abc import Callable, Iterable
@@ -16,7 +15,6 @@ from pkm_explore.analysis.evaluation import Evaluation, evaluate
 from pkm_explore.analysis.prediction import with_mean_outputs
 from pkm_explore.analysis.snapshots import SNAPSHOTS, snapshots_to_bytes, stacked
 from pkm_explore.errors import UserError
-from pkm_explore.memory import ProductKeyMemory
 from pkm_explore.models.facts import Knowledge
 from pkm_explore.models.files import digest_of, pack, write_atomically
 from pkm_explore.models.folder import CARD, TWIN, WEIGHTS, load_model, load_twin, save_model, stored_tensors
@@ -28,7 +26,7 @@ from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import END_OF_TEXT, Tokenizer
 from pkm_explore.models.transformer import TransformerConfig
 from pkm_explore.progress import progress_bar
-from pkm_explore.training import format_1_runs, processes
+from pkm_explore.training import processes
 from pkm_explore.training.card import comparison, hardware, model_card
 from pkm_explore.training.corpus import MOST_HELD_OUT, Corpus, TokenFile, first_characters
 from pkm_explore.training.fact_text import FactText
@@ -85,44 +83,37 @@ def train(recipe: TrainRecipe, run: Run) -> Evaluation | None:
 
     Under torchrun, call this in every process. They share each batch, and all but the first return None.
     """
-    if processes.count() == 1:
-        return train_with(recipe, run, Pretraining)
-    if run.facts or run.twin:
+    if run.twin and not recipe.model.memory_layers:
+        raise UserError("A twin is the same model without memories, and this model has none", settings=["twin"])
+    if processes.count() > 1 and (run.facts or run.twin):
         raise UserError("A run with facts or a twin takes one process: start it without torchrun")
     if not processes.is_first():
         processes.follow(run.device)
         return None
-    with processes.leading(run.device, recipe) as (device, job):
-        return train_with(recipe, replace(run, device=str(device)), job)
 
+    def on_prose(make_job: Callable[..., Job], corpus: Corpus, token_file: IO[bytes], device: torch.device) -> Job:
+        tokenizer = Tokenizer.train(corpus.training_text(TOKENIZER_CHARACTERS), recipe.model.vocabulary, FEWEST_USES)
+        return make_job(recipe, tokenizer, _tokens(corpus, tokenizer, token_file), device, run.compiled)
 
-def train_with(recipe: TrainRecipe, run: Run, make_job: Callable[..., Job]) -> Evaluation | None:
-    """As `train`, with the steps left to `make_job`, which takes the arguments of `Pretraining`."""
-    earlier = _earlier_settings(run.out)
-    memory = _with_query_norm(recipe.model.memory, earlier.get("model", {}))
-    recipe = replace(recipe, model=replace(recipe.model, memory=memory))
-    fewest_uses = earlier.get("fewest_uses", FEWEST_USES)
-
-    if run.twin and not recipe.model.memory_layers:
-        raise UserError("A twin is the same model without memories, and this model has none", settings=["twin"])
-
-    def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> Job:
-        facts = FactText(run.facts, corpus.training_text(STRAY_WORD_CHARACTERS)) if run.facts else None
-        sample = facts.mixed_with(corpus.training_text) if facts else corpus.training_text(TOKENIZER_CHARACTERS)
-        tokenizer = Tokenizer.train(sample, recipe.model.vocabulary, fewest_uses, space_first=bool(facts))
-        tokens = TokenFile.write(corpus.training_text(), tokenizer, tokenizer.id_of(END_OF_TEXT), token_file)
-        return (partial(FactTraining, facts) if facts else make_job)(recipe, tokenizer, tokens, device, run.compiled)
+    def on_facts(facts: Knowledge, corpus: Corpus, token_file: IO[bytes], device: torch.device) -> Job:
+        text = FactText(facts, corpus.training_text(STRAY_WORD_CHARACTERS))
+        sample = text.mixed_with(corpus.training_text)
+        tokenizer = Tokenizer.train(sample, recipe.model.vocabulary, FEWEST_USES, space_first=True)
+        return FactTraining(text, recipe, tokenizer, _tokens(corpus, tokenizer, token_file), device, run.compiled)
 
     facts_digest = digest_of(json.dumps(run.facts.as_json()).encode()) if run.facts else None
-    settings = {**asdict(recipe), "fewest_uses": fewest_uses, "facts": facts_digest, "twin": run.twin}
-    return _carry_out(run, "train", settings, recipe.tokens, prepare)
+    settings = {**asdict(recipe), "fewest_uses": FEWEST_USES, "facts": facts_digest, "twin": run.twin}
+    if processes.count() == 1:
+        prepare = partial(on_facts, run.facts) if run.facts else partial(on_prose, Pretraining)
+        return _carry_out(run, "train", settings, recipe.tokens, prepare)
+    with processes.leading(run.device, recipe) as (device, job):
+        return _carry_out(replace(run, device=str(device)), "train", settings, recipe.tokens, partial(on_prose, job))
 
 
 def graft(base: str, layer: int, recipe: GraftRecipe, run: Run) -> Evaluation | None:
     """Train a memory to stand in for one block of a pretrained model. None if a resumed run had already finished."""
     if processes.count() > 1:
         raise UserError("A graft is trained by one process: start it without torchrun")
-    recipe = replace(recipe, memory=_with_query_norm(recipe.memory, _earlier_settings(run.out)))
     config = GraftConfig(Base.find(base), layer, recipe.context, recipe.memory)
 
     def prepare(corpus: Corpus, token_file: IO[bytes], device: torch.device) -> Job:
@@ -165,17 +156,8 @@ def index_into(
         store_indexes(index_with_progress(model, documents, source, folder, brief), model, folder, quote_text)
 
 
-def _earlier_settings(out: Path) -> dict[str, Any]:
-    """Of the run that is in `out` already. Empty if there is none."""
-    format_1_runs.adopt(out)
-    earlier = earlier_run(out)
-    return earlier["settings"] if earlier else {}
-
-
-def _with_query_norm(memory: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
-    """If a recipe leaves the norm to the layer's default, a resumed run keeps the one that it began with."""
-    default = inspect.signature(ProductKeyMemory).parameters["query_norm"].default
-    return {"query_norm": earlier.get("memory", {}).get("query_norm", default), **memory}
+def _tokens(corpus: Corpus, tokenizer: Tokenizer, file: IO[bytes]) -> TokenFile:
+    return TokenFile.write(corpus.training_text(), tokenizer, tokenizer.id_of(END_OF_TEXT), file)
 
 
 def _carry_out(run: Run, kind: str, settings: dict[str, Any], budget: int, prepare: Prepare) -> Evaluation | None:
@@ -196,7 +178,6 @@ def _carry_out(run: Run, kind: str, settings: dict[str, Any], budget: int, prepa
             job = prepare(corpus, token_file, device)
             twin = _train_draft(run, output, corpus, budget, job)
             figures = _describe_draft(run, output, corpus, budget, job, twin)
-        format_1_runs.remove_leftovers(out)
         output.finish()
     return figures
 

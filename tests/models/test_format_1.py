@@ -2,16 +2,12 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import pkm_explore as pkm
 from pkm_explore.errors import UserError
-from pkm_explore.models.transformer import TransformerConfig
-from pkm_explore.training.presets import TRAIN_PRESETS
-from pkm_explore.training.runs import Run, train
 from pkm_explore.training.storing import store_indexes
 
 STORED = Path(__file__).with_name("format-1")
@@ -54,23 +50,3 @@ def test_a_graft_whose_base_has_moved_opens_and_is_saved_without_the_path(base_r
     assert pkm.load(tmp_path / "copy", "cpu").loss(TEXT) == model.loss(TEXT)
     assert "format-1" in model.card
     assert not any(b"format-1" in file.read_bytes() for file in (tmp_path / "copy").iterdir())
-
-
-@pytest.mark.parametrize("stopped_while_indexing", [False, True])
-def test_an_unfinished_run_resumes(tmp_path, stopped_while_indexing):
-    out = shutil.copytree(STORED / "stopped", tmp_path / "model")
-    if stopped_while_indexing:
-        shutil.copytree(STORED / "trained", out, dirs_exist_ok=True, ignore=shutil.ignore_patterns("index*"))
-    (out / "unfinished/notes.txt").write_text("mine")
-    documents = list(map(json.loads, (out / "unfinished/text.jsonl").read_text().splitlines()))
-    shape = TransformerConfig(
-        280, 16, 1, 16, 2, memory_layers=(0,), memory={"sub_keys": 8, "heads": 2, "k": 2, "key_dim": 8}
-    )
-    stored = json.loads((out / "unfinished/settings.json").read_bytes())
-    recipe = replace(TRAIN_PRESETS["quick"], **{name: stored[name] for name in stored.keys() - {"model", "text"}})
-    recipe, run = replace(recipe, model=shape), Run(documents, out, resume=True, index=False, device="cpu")
-    with pytest.raises(UserError, match=r"other settings \(text\)"):
-        train(recipe, replace(run, documents=documents[1:]))
-    train(recipe, run)
-    assert pkm.load(out, "cpu").loss(TEXT) == pytest.approx(EXPECTED["trained"], abs=0.01)
-    assert [file.name for file in (out / "unfinished").iterdir()] == ["notes.txt"]
