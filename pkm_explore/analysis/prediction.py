@@ -62,10 +62,10 @@ def body_to_repeat(model: LanguageModel) -> Callable[[Tensor], Tensor]:
     return model.body if model.repeating_body is None else model.repeating_body()
 
 
-def token_losses(model: LanguageModel, ids: list[int], start: int = 0, stop: int | None = None) -> Tensor:
-    """The loss of each of tokens `start` to `stop`. A first token that nothing predicts gets NaN."""
-    losses = [batch_losses(model, batch).cpu() for batch in batched(model, windows_of(model, ids, start, stop))]
-    unpredicted = model.start_token is None and start == 0 and len(ids) > 0
+def token_losses(model: LanguageModel, ids: list[int]) -> Tensor:
+    """The loss of each token. A first token that nothing predicts gets NaN."""
+    losses = [batch_losses(model, batch).cpu() for batch in batched(model, windows_of(model, ids))]
+    unpredicted = model.start_token is None and len(ids) > 0
     return torch.cat([torch.full((int(unpredicted),), torch.nan), *losses])
 
 

@@ -1,6 +1,5 @@
 """`Model.save`, and an index as a file of its own."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,18 +23,9 @@ MERGED = b"\nEdits have been merged into this copy's weights. The figures above 
 
 
 def save(
-    model: LanguageModel,
-    indexes: dict[int, SlotIndex],
-    original: Path | None,
-    folder: str | Path,
-    quote_text: bool = False,
-    files: Mapping[str, bytes] = {},
+    model: LanguageModel, indexes: dict[int, SlotIndex], original: Path | None, folder: str | Path, quote_text: bool
 ) -> None:
-    """Write a new model folder, whole or not at all, that `load` opens with the same index and the same edits.
-
-    `original` is the folder that the model was opened from, and `files` are any more that belong to it. The index's
-    passages go into a file beside the folder, unless `quote_text` is set or they were put inside on purpose before.
-    """
+    """`original` is the folder that the model was opened from. Passages that were put inside on purpose stay inside."""
     network = model.network
     if not (
         isinstance(network, PretrainedNetwork) or (isinstance(network, Transformer) and model.body == network.hidden)
@@ -55,7 +45,7 @@ def save(
     with claim(Path(folder).expanduser()) as output:
         if card:
             write_atomically(output.draft / CARD, card_of_copy(card, model).replace(MERGED, b"") + MERGED)
-        write_copy(output, model, indexes, original, quote_text, files)
+        write_copy(output, model, indexes, original, quote_text)
 
 
 def save_index(model: LanguageModel, indexes: dict[int, SlotIndex], path: Path) -> None:

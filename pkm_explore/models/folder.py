@@ -18,7 +18,7 @@ from pkm_explore.models.graft import Graft, GraftConfig
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.manifest import CONFIG, Manifest, reading, reading_checked
 from pkm_explore.models.output_folder import UNFINISHED
-from pkm_explore.models.packing import expanded, with_int8_values
+from pkm_explore.models.packing import expanded
 from pkm_explore.models.pretrained import Base
 from pkm_explore.models.tokenizer import Tokenizer
 from pkm_explore.models.transformer import Transformer, TransformerConfig
@@ -115,15 +115,11 @@ def load_twin(folder: Path, model: LanguageModel) -> LanguageModel | None:
     return replace(twin, stored_knowledge=model.stored_knowledge)
 
 
-def save_model(model: LanguageModel, folder: Path, int8: bool = False, files: Mapping[str, bytes] = {}) -> None:
-    """Write the model with its edits, and any more `files`, all with their digests.
-
-    `int8` stores the values in a quarter of the space. For another packing, give the weights among `files`.
-    """
+def save_model(model: LanguageModel, folder: Path, files: Mapping[str, bytes] = {}) -> None:
+    """Write the model with its edits, and any more `files`, all with their digests. Those may hold packed weights."""
     files = dict(files)
     if WEIGHTS not in files:
-        tensors = stored_tensors(model)
-        files[WEIGHTS] = pack(with_int8_values(tensors) if int8 else tensors)
+        files[WEIGHTS] = pack(stored_tensors(model))
     if model.stored_knowledge.facts or model.stored_knowledge.readers:
         files[FACTS] = gzip.compress(json.dumps(model.stored_knowledge.as_json()).encode(), mtime=0)
     if isinstance(model.network, Transformer):

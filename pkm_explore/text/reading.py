@@ -118,8 +118,8 @@ def read_upload(
     return text.getvalue()
 
 
-def read_dataset(name: str, field: str | None = None, config: str | None = None, split: str = "train") -> Iterator[str]:
-    """Stream one document for each row of a Hugging Face data set, given by its hub name or its folder."""
+def read_dataset(name: str, field: str | None = None, config: str | None = None) -> Iterator[str]:
+    """Stream one document for each training row of a Hugging Face data set, given by its hub name or its folder."""
     try:
         import datasets
     except ImportError as error:
@@ -128,7 +128,7 @@ def read_dataset(name: str, field: str | None = None, config: str | None = None,
     label = f"Data set {name}"
     # The library reports a wrong name, a broken file and a lost connection with errors of many unrelated types.
     try:
-        rows = datasets.load_dataset(name, config, split=split, streaming=True)
+        rows = datasets.load_dataset(name, config, split="train", streaming=True)
     except Exception as error:
         raise UserError(f"{label} cannot be opened: {_one_line(error)}") from error
 

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -79,20 +79,15 @@ def store_indexes(
 
 
 def write_copy(
-    output: OutputFolder,
-    model: LanguageModel,
-    indexes: dict[int, SlotIndex],
-    original: Path | None,
-    quote_text: bool = False,
-    files: Mapping[str, bytes] = {},
+    output: OutputFolder, model: LanguageModel, indexes: dict[int, SlotIndex], original: Path | None, quote_text: bool
 ) -> None:
-    """Write a model with its edits and index, and any more `files`, as a whole new folder.
+    """Write a model with its edits and index as a whole new folder.
 
     `original` is the folder that it was opened from. That folder's card and snapshots come along, and so do its
     weights in the packing that they have there. Files that are no part of the model stay behind.
     """
     inherited = _inherited_files(model, original) if original else {}
-    save_model(model, output.draft, files={**inherited, **files})
+    save_model(model, output.draft, files=inherited)
     if original and inherited and (card := read_card(original)):
         write_atomically(output.draft / CARD, card_of_copy(card, model))
     if indexes:

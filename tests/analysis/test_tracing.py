@@ -7,9 +7,10 @@ import torch.nn.functional as F
 import pkm_explore as pkm
 from pkm_explore.analysis.evaluation import Usage
 from pkm_explore.analysis.interventions import slot_effects
-from pkm_explore.analysis.prediction import memory_help, token_losses
+from pkm_explore.analysis.prediction import batch_losses, memory_help, token_losses
 from pkm_explore.analysis.reading.comparison import likeness, overlap
 from pkm_explore.analysis.reading.trace import Trace, trace_tokens
+from pkm_explore.analysis.windows import batched, windows_of
 
 TEXT = "The quiet seal lives in the sea."
 
@@ -37,9 +38,9 @@ def test_any_part_of_a_long_text_is_traced_and_scored_as_in_the_whole(small, doc
     for start, stop in [(0, 1), (0, 31), (30, 33), (31, 56), (55, 57), (100, 10_000)]:
         part = trace_tokens(small.core, tokens, 1, start, stop)
         assert part.tokens == whole.tokens[start:stop] and torch.equal(part.slots, whole.slots[start:stop])
-        torch.testing.assert_close(
-            token_losses(small.core, tokens.ids, start, stop), losses[start:stop], atol=1e-4, rtol=0
-        )
+        batches = batched(small.core, windows_of(small.core, tokens.ids, start, stop))
+        part_losses = torch.cat([batch_losses(small.core, batch) for batch in batches])
+        torch.testing.assert_close(part_losses, losses[start:stop], atol=1e-4, rtol=0)
     for token in (0, 31, 32, 100):
         assert small.lookup(documents[0], token, head=1).slots.tolist() == whole.slots[token, 1].tolist()
 

@@ -6,15 +6,21 @@ import torch
 
 import pkm_explore as pkm
 from pkm_explore.errors import UserError
-from pkm_explore.models.folder import save_model
+from pkm_explore.models.files import pack
+from pkm_explore.models.folder import WEIGHTS, save_model, stored_tensors
+from pkm_explore.models.packing import with_int8_values
 from pkm_explore.models.tokenizer import Tokenizer
 
 TEXT = "The young bear eats honey."
 
 
+def save_in_8_bits(model, folder):
+    save_model(model.core, folder, {WEIGHTS: pack(with_int8_values(stored_tensors(model.core)))})
+
+
 def test_a_saved_model_opens_the_same_and_nearly_so_in_8_bits(small, tmp_path):
     save_model(small.core, tmp_path / "exact")
-    save_model(small.core, tmp_path / "int8", int8=True)
+    save_in_8_bits(small, tmp_path / "int8")
     assert pkm.load(tmp_path / "exact", "cpu").loss(TEXT) == small.loss(TEXT)
     assert pkm.load(tmp_path / "int8", "cpu").loss(TEXT) == pytest.approx(small.loss(TEXT), abs=0.01)
 
@@ -42,7 +48,7 @@ def test_a_newer_format_asks_for_an_upgrade(small_folder, tmp_path):
 
 
 def test_an_index_of_other_weights_is_refused(small, small_folder, tmp_path):
-    save_model(small.core, tmp_path, int8=True)
+    save_in_8_bits(small, tmp_path)
     shutil.copy(small_folder / "index.safetensors", tmp_path)
     with pytest.raises(UserError, match=r"index\.safetensors.*not the file that was saved"):
         pkm.load(tmp_path)

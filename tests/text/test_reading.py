@@ -341,11 +341,10 @@ def test_local_data_set(tmp_path, monkeypatch):
     (folder / "train.jsonl").write_text(as_jsonl([*DOCUMENTS, ""], "story"), encoding="utf-8")
     (folder / "test.jsonl").write_text(as_jsonl(["Held out"], "story"))
     assert list(read_dataset(str(folder), "story")) == DOCUMENTS
-    assert list(read_dataset(str(folder), "story", split="test")) == ["Held out"]
     with pytest.raises(UserError, match=r"no field 'text' \(it has 'id', 'story'\)"):
         list(read_dataset(str(folder)))
-    with pytest.raises(UserError, match=r"cannot be opened.*validation"):
-        read_dataset(str(folder), split="validation")
+    with pytest.raises(UserError, match=r"cannot be opened.*poems"):
+        read_dataset(str(folder), config="poems")
 
 
 def test_data_set_without_the_extra(monkeypatch):

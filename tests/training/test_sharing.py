@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 
 import pkm_explore as pkm
 from pkm_explore.analysis.slot_index import indexing
-from pkm_explore.api.saving import save
 from pkm_explore.errors import UserError
+from pkm_explore.models.folder import save_model
 from pkm_explore.models.manifest import reading_checked
 from pkm_explore.training.presets import TRAIN_PRESETS
 from pkm_explore.training.runs import Run, train
@@ -137,7 +137,7 @@ def test_a_saved_model_has_the_same_edits_index_and_packed_weights(tiny, tmp_pat
 
 def test_saving_leaves_stray_files_behind_and_brings_listed_ones(small, tmp_path):
     first = tmp_path / "first"
-    save(small.core, small.indexes, small.folder, first, files={"facts.json": b"[]"})
+    save_model(small.core, first, {"facts.json": b"[]"})
     (first / "diary.txt").write_text("Private.")
     second = save_as(pkm.load(first, "cpu"), tmp_path / "second")
     assert names_in(second) == names_in(first) - {"diary.txt"}
