@@ -84,6 +84,12 @@ def _random_slots_with_values(model: LanguageModel, layer: int, count: int, seed
     return torch.zeros(count, dtype=torch.long)
 
 
+def last_tokens_weights(call: Call, slots: Tensor) -> Tensor:
+    """The weight that a call's last token gave each of some slots, in each of its bags: (slot, bag)."""
+    bag_slots, bag_weights = call.layer.bags(call.slots[-1:], call.weights[-1:])
+    return (bag_weights * (bag_slots == slots[:, None, None])).sum(-1)
+
+
 @torch.no_grad()
 def removal_effects(token: LastToken, layer: int, target: int, slots: Tensor, vectors: Tensor) -> Tensor:
     """For each slot, the fall in the target's log-probability when its vector is taken away with the slot's weight."""
@@ -92,9 +98,7 @@ def removal_effects(token: LastToken, layer: int, target: int, slots: Tensor, ve
     def remove(call: Call) -> Tensor | None:
         if call.layer is not memory:
             return None
-        bag_slots, bag_weights = memory.bags(call.slots[-1:], call.weights[-1:])
-        weights = (bag_weights * (bag_slots == slots[:, None, None])).sum(-1)  # (trial, bag)
-        sums = weights[:, :, None].to(vectors) * vectors[:, None, :]
+        sums = last_tokens_weights(call, slots)[:, :, None].to(vectors) * vectors[:, None, :]
         output = call.output.unflatten(0, (trials, -1)).clone()
         # The first trial removes nothing.
         output[1:, -1] -= memory.gated(call.input[-1].expand(len(sums), -1), sums.flatten(0, 1))

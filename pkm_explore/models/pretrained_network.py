@@ -17,6 +17,28 @@ from pkm_explore.products import linear
 VOCABULARY_PART = 2048  # tokens whose logits are made at a time, so that they stay in the cache
 
 
+class RememberingBody:
+    """Goes on from the tokens that it was given before, whose attention keys and values it keeps."""
+
+    def __init__(self, base: Any) -> None:
+        self.base = base
+        self.past: dict[str, Any] = {}  # the cache, under a name that varies by version
+
+    def __call__(self, ids: Tensor) -> Tensor:
+        output = self.base(ids, use_cache=True, **self.past)
+        self.past = {name: output[name] for name in output.keys() - {"last_hidden_state"}}
+        return output.last_hidden_state
+
+    def branched(self, count: int) -> "RememberingBody":
+        """A copy that goes on from its one text in `count` ways at once."""
+        branches = RememberingBody(self.base)
+        branches.past = copy.deepcopy(self.past)
+        (cache,) = branches.past.values()
+        for layer in cache.layers:
+            layer.keys, layer.values = (part.expand(count, -1, -1, -1) for part in (layer.keys, layer.values))
+        return branches
+
+
 class PretrainedNetwork(nn.Module):
     def __init__(self, pretrained: Any) -> None:
         super().__init__()
@@ -33,16 +55,7 @@ class PretrainedNetwork(nn.Module):
         return output.last_hidden_state
 
     def remembering_body(self) -> Callable[[Tensor], Tensor]:
-        past: dict[str, Any] = {}
-
-        def hidden(ids: Tensor) -> Tensor:
-            output = self.pretrained.base_model(ids, use_cache=True, **past)
-            past.update(
-                {name: output[name] for name in output.keys() - {"last_hidden_state"}}
-            )  # its name varies by version
-            return output.last_hidden_state
-
-        return hidden
+        return RememberingBody(self.pretrained.base_model)
 
     def repeating_body(self, layer: int) -> Callable[[Tensor], Tensor]:
         """The layers below `layer` run for the first call only, so every call must have the same ids."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pkm_explore.analysis.interventions import removal_effects
+from pkm_explore.analysis.interventions import last_tokens_weights, removal_effects
 from pkm_explore.analysis.last_token import LastToken
 from pkm_explore.analysis.prediction import (
     Contrast,
@@ -53,10 +53,16 @@ def _weight_on(chosen: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
 
 def report_token(slots: Slots, ids: list[int], trace: Trace, token: int, order: str = "strongest") -> TokenReport:
     """`ids` is the whole text, and `trace` a part of it that holds `token`."""
-    model, place = with_mean_outputs(slots.model, [trace.ids]), token - trace.start
-    found = slots.labelled(ranked_reads(slots, ids, trace, token, order))
-    sub_keys = model.memories[slots.layer].config.sub_keys
-    rows = contrasts(model, *_with_and_without(model, slots.layer, ids[: token + 1]))
+    model = with_mean_outputs(slots.model, [trace.ids])
+    predictions = contrasts(model, *_with_and_without(model, slots.layer, ids[: token + 1]))
+    return _report(slots, ids, trace, token, order, predictions)
+
+
+def _report(
+    slots: Slots, ids: list[int], trace: Trace, token: int, order: str, rows: list[Contrast], listed: int | None = None
+) -> TokenReport:
+    place, sub_keys = token - trace.start, slots.model.memories[slots.layer].config.sub_keys
+    found = slots.labelled(ranked_reads(slots, ids, trace, token, order)[:listed])
     reads, written = (trace.slots[place], trace.weights[place]), slots.filled if slots.holds_facts else None
     return TokenReport(trace.tokens[place], found, order, *reads, sub_keys, rows, written)
 
@@ -93,8 +99,7 @@ def by_effect(model: LanguageModel, layer: int, ids: list[int], slots: list[int]
     def read_more(call: Call) -> Tensor | None:
         if call.layer is not memory:
             return None
-        bag_slots, bag_weights = memory.bags(call.slots[-1:], call.weights[-1:])
-        weights = (bag_weights[:, None] * (bag_slots[:, None] == rows[:, None])).sum(-1)  # (bag, slot)
+        weights = last_tokens_weights(call, rows).T
         more = memory.gated(call.input[-1:], (weights * extra).to(values) @ values)
         return torch.cat([call.output[:-1], call.output[-1:] + more])
 
@@ -134,17 +139,8 @@ def report_tokens(slots: Slots, ids: list[int], trace: Trace, order: str, listed
     with without_memory(model, slots.layer):
         baseline = _after_each(model, ids, trace)
     return [
-        TokenReport(
-            token=token,
-            found=slots.labelled(ranked_reads(slots, ids, trace, trace.start + place, order)[:listed]),
-            order=order,
-            slots=trace.slots[place],
-            weights=trace.weights[place],
-            sub_keys=model.memories[slots.layer].config.sub_keys,
-            predictions=contrasts(model, predicted[place], baseline[place]),
-            written=slots.filled if slots.holds_facts else None,
-        )
-        for place, token in enumerate(trace.tokens)
+        _report(slots, ids, trace, token, order, contrasts(model, *both), listed)
+        for token, both in enumerate(zip(predicted, baseline, strict=True), trace.start)
     ]
 
 
