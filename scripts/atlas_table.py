@@ -8,7 +8,6 @@ Unicode CLDR, in the package babel, agrees. The elements come from the package p
 
 import argparse
 import csv
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +18,8 @@ import periodictable
 from babel import Locale
 from babel.languages import get_territory_language_info
 from babel.numbers import get_territory_currencies
+
+from pkm_explore.sheets.forms import without_accents
 
 CITIES = 2000
 
@@ -139,8 +140,7 @@ class Entry(NamedTuple):
 
 def plain(name: str) -> str:
     """Without accents, as most visitors will type it."""
-    letters = unicodedata.normalize("NFKD", name.strip().removeprefix("The "))
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return without_accents(name.strip().removeprefix("The "))
 
 
 def in_a_sentence(country: str) -> str:
