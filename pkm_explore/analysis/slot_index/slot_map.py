@@ -48,7 +48,8 @@ def _umap(directions: Tensor) -> Tensor:
 
 
 def _regions(positions: Tensor) -> Tensor:
-    from sklearn.cluster import KMeans
+    from scipy.cluster.vq import kmeans2
 
     count = min(REGIONS, max(1, len(positions.unique(dim=0)) // 16))
-    return torch.from_numpy(KMeans(count, n_init=1, random_state=0).fit_predict(positions.numpy())).to(torch.uint8)
+    _, regions = kmeans2(positions.numpy(), count, iter=50, minit="++", rng=0)
+    return torch.from_numpy(regions).unique(return_inverse=True)[1].to(torch.uint8)  # so that none is empty
