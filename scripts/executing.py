@@ -17,7 +17,7 @@ from nbclient import NotebookClient
 from pkm_explore.course.materials import Lesson, lessons
 from pkm_explore.course.saving import WIDGET
 
-NEED_THE_HUB = ("07-", "10-")
+NEED_THE_HUB = ("10-",)
 PLOTLY = "application/vnd.plotly.v1+json"
 INTERACTIVE = "*When you run the notebook, this part is interactive.*"
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pkm_explore as pkm
+from app.pages.fact_answers import answered
 from pkm_explore.analysis.facts.fact_checks import answers_to, checks_for
-from pkm_explore.analysis.facts.fact_report import FactReport, report_fact
 from pkm_explore.api.exporting import about_model, listing_order, token_views
-from pkm_explore.views.fact_view import SLOTS_LISTED, answer_cards, check_table, fact_source, silence_label
+from pkm_explore.views.fact_view import answer_cards, check_table, learned_source, silence_label
 from pkm_explore.views.lookup import lookup_pictures
 from pkm_explore.views.lookup_view import finding_head, head_switch, lookup_panel
 from pkm_explore.views.page import PageView, clickable_page
@@ -39,15 +39,15 @@ TEXTS = {
     ],
 }
 LOOKUP_TEXT, LOOKUP_WORD = LION, " larger"
-QUESTIONS = [
-    pkm.Fact("The capital of Australia is", " Sydney", "Australia"),
-    pkm.Fact("The capital of Kenya is", " Mombasa", "Kenya"),
-    pkm.Fact("The currency of Japan is the", " euro", "Japan"),
-    pkm.Fact("The main language of Brazil is", " Spanish", "Brazil"),
-    pkm.Fact("The chemical symbol of gold is", " Go", "gold"),
-    pkm.Fact("The author of Hamlet is", " Shakespeare", "Hamlet"),
-]
-"""Each with the answer that a reader can teach. The last was never written into atlas."""
+QUESTIONS = {
+    "What is the capital of Kenya?": " Mombasa",
+    "What is the highest mountain of Kenya?": " Mount Kenya",
+    "What is the capital of Australia?": " Sydney",
+    "What is the currency of Japan?": " euro",
+    "What is the symbol of gold?": " Go",
+    "Which country is Naivasha in?": " Peru",
+}
+"""Each with the answer that a reader can teach. scholar was never taught a mountain."""
 STATES = {None: "unedited", "silence": "after silencing", "teach": "after teaching"}
 PAGES = {
     "facts": ("Facts", "Ask a model for a capital, silence the slots that hold it, and teach it another."),
@@ -61,7 +61,7 @@ PAGES = {
 def write_pages(site: Path) -> None:
     models = {name: pkm.load(name, "cpu") for name in TEXTS}
     pages = {name: tokens_page(model, TEXTS[name]) for name, model in models.items()}
-    pages |= {"lookup": lookup_page(models["tiny"]), "facts": facts_page(models["atlas"], QUESTIONS)}
+    pages |= {"lookup": lookup_page(models["tiny"]), "facts": facts_page(pkm.load("scholar", "cpu"), QUESTIONS)}
     (site / FOLDER).mkdir(exist_ok=True)
     for name, page in pages.items():
         (site / FOLDER / f"{name}.html").write_text(page, encoding="utf-8")
@@ -125,44 +125,39 @@ def _lookups(model: pkm.Model) -> Iterator[PageView]:
                 yield PageView({"token": token, "head": head, "step": step}, strip + panel)
 
 
-def facts_page(model: pkm.Model, questions: list[pkm.Fact]) -> str:
+def facts_page(model: pkm.Model, questions: dict[str, str]) -> str:
     lead = (
-        f"The language model {model.name} has a memory of {model.config().slots:,} slots, each a vector. We wrote "
-        "facts into a few of them. Choose a question, see which slots hold its answer, and then change them."
+        f"The language model {model.name} has {len(model.layers)} memories of {model.config().slots:,} slots, each a "
+        "vector. It learned its facts in training. Its twin was trained on the same text, but has no memories. Choose "
+        "a question, see which slots its answer rests on, and then change them."
     )
-    views = (view for question in questions for view in _question_views(model, question, questions))
+    views = (view for prompt in questions for view in _question_views(model, prompt, questions))
     return _page("facts", views, f"<h1>Where is a fact kept?</h1>{note(lead, '')}", about_model(model))
 
 
-def _question_views(original: pkm.Model, question: pkm.Fact, questions: list[pkm.Fact]) -> Iterator[PageView]:
-    prompt, taught, subject = question
-    unedited = report_fact(original.slots(), prompt, subject)
-    checks = checks_for(original.slots(), original.slots(), unedited)
+def _question_views(original: pkm.Model, prompt: str, questions: dict[str, str]) -> Iterator[PageView]:
+    layer, taught = original.layers[0], questions[prompt]
+    unedited = answered(original, original, layer, prompt)
+    checks = checks_for(original.slots(), original.slots(), unedited.report)
     before = answers_to(original.slots(), checks)
-    models = {None: original, "teach": original.teach(prompt, taught, subject=subject)}
-    if unedited.slots:
-        models["silence"] = original.silence([found.slot for found in unedited.slots])
-    asking = (
-        link(f"{other} …", "current" if other == prompt else "", ask=other, edit=None, slot=None)
-        for other, _, _ in questions
-    )
+    models = {None: original, "teach": original.teach(prompt, taught)}
+    if unedited.sources:
+        models["silence"] = original.silence(unedited.sources)
+    asking = (link(other, "current" if other == prompt else "", ask=other, edit=None) for other in questions)
     menu = heading("1. Choose a question") + f'<nav class="listed">{"".join(asking)}</nav>'
     for edit, model in models.items():
-        slots, report, now = model.slots(), unedited, before
-        if edit is not None:
-            report, now = report_fact(slots, prompt, subject, expected=unedited.answer), answers_to(slots, checks)
-        changing = _controls(unedited, taught, edit) + check_table(checks, before, now)
-        for slot in [None, *(found.slot for found in report.slots[:SLOTS_LISTED])]:
-            preview = None if slot is None else slots.report(slot, brief=True)
-            source = fact_source(report, preview, lambda slot: {"slot": slot})
-            answer = f"<h3>{escape(prompt)} … <small>{STATES[edit]}</small></h3>{answer_cards(report)}{source}"
-            html = side_by_side(menu, answer, changing, widths="minmax(0, 22fr) minmax(0, 40fr) minmax(0, 38fr)")
-            yield PageView({"ask": prompt, "edit": edit, "slot": slot}, f'<div class="facts">{html}</div>')
+        report, sources, is_silenced, twin = answered(model, original, layer, prompt)
+        cards = answer_cards(report, f"Memory {layer} silenced", twin)
+        source = learned_source(report, {own: model.slots(own) for own in model.layers}, sources, is_silenced)
+        answer = f"<h3>{escape(prompt)} <small>{STATES[edit]}</small></h3>{cards}{source}"
+        table = check_table(checks, before, answers_to(model.slots(), checks))
+        changing = _controls(len(unedited.sources), taught, edit) + table
+        html = side_by_side(menu, answer, changing, widths="minmax(0, 22fr) minmax(0, 40fr) minmax(0, 38fr)")
+        yield PageView({"ask": prompt, "edit": edit}, f'<div class="facts">{html}</div>')
 
 
-def _controls(unedited: FactReport, taught: str, edit: str | None) -> str:
-    count = len(unedited.slots)
-    labels = {"silence": silence_label(count) if count else "No slots to silence"}
+def _controls(slots: int, taught: str, edit: str | None) -> str:
+    labels = {"silence": silence_label(slots) if slots else "No slots to silence"}
     labels["teach"] = f"Teach “{taught.strip()}”"
     buttons = [link(label, "button current" if name == edit else "button", edit=name) for name, label in labels.items()]
     about = (

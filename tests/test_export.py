@@ -226,24 +226,21 @@ def test_the_sites_texts_and_lookups_follow_the_clicks(opened, expect, tiny, mon
 
 
 @pytest.mark.browser
-@pytest.mark.hub
 @pytest.mark.lessons
-def test_the_sites_facts_are_silenced_taught_and_restored(opened, expect, atlas):
+def test_the_sites_facts_are_silenced_taught_and_restored(opened, expect, scholar):
     from scripts.site_pages import QUESTIONS, facts_page
 
-    with opened(facts_page(atlas, [QUESTIONS[0], QUESTIONS[-1]])) as page:
+    with opened(facts_page(scholar, dict(list(QUESTIONS.items())[:2]))) as page:
         answer, silence = page.locator(".answer b").first, page.get_by_role("link", name="Silence")
-        expect(answer).to_have_text("Canberra")
-        page.locator(".slot").first.click()
-        expect(page.locator(".preview")).to_contain_text("The capital of Australia is Canberra")
+        expect(answer).to_have_text("Nairobi")
         silence.click()
-        expect(answer).not_to_have_text("Canberra")
-        expect(page.locator(".checks tr", has_text="Austria").locator("td").last).to_have_text("Vienna")
+        expect(answer).not_to_have_text("Nairobi")
+        expect(page.locator(".checks tr", has_text="Jordan").locator("td").last).to_have_text("Amman")
         page.get_by_role("link", name="Teach").click()
-        expect(answer).to_have_text("Sydney")
+        expect(answer).to_have_text("Mombasa")
         page.get_by_role("link", name="Undo").click()
-        expect(answer).to_have_text("Canberra")
-        page.get_by_role("link", name="Hamlet").click()
-        expect(answer).not_to_have_text("Shakespeare")
+        expect(answer).to_have_text("Nairobi")
+        page.get_by_role("link", name="highest mountain").first.click()
+        expect(answer).to_contain_text("I don't know")
         page.get_by_role("link", name="Teach").click()
-        expect(answer).to_have_text("Shakespeare")
+        expect(answer).to_have_text("Mount Kenya")

@@ -18,6 +18,7 @@
 
 # %%
 from dataclasses import replace
+from random import Random
 
 import torch
 import torch.nn.functional as F
@@ -83,7 +84,7 @@ language_model.architecture(recipe.model)
 # $$x' = x + \operatorname{attention}(\operatorname{norm}(x)), \qquad
 # y = x' + \operatorname{feedforward}(\operatorname{norm}(x')) + \operatorname{memory}(\operatorname{norm}(x')).$$
 #
-# Here "norm" is LayerNorm, which brings a token's vector to a standard size before a block reads it.
+# Here "norm" brings a token's vector to a standard size before a block reads it, much as LayerNorm does.
 #
 # Only attention looks at other tokens. The memory sees one token's vector at a time. So it knows about the earlier
 # words only what attention has already added to that vector. Lample et al. had the memory *replace* the feed-forward
@@ -250,9 +251,31 @@ language_model.scoreboard(models, text)
 # may even win. It also comes from just one random seed. To try another, add `recipe = replace(recipe, seed=1)` at the
 # end of the cell where you chose your text.
 #
+# ### When a memory does add something
+#
+# A memory pays when there is more to learn by heart than the other weights can hold. The model `scholar`, which comes
+# with this course, is such a case. It and its twin were trained for far longer than your model, on prose mixed with
+# tens of thousands of facts. We ask both of them for 400 of those facts. We also ask `scholar` with every value of its
+# two memories set to zero, which is called *silencing* them.
+
+# %%
+scholar = silenced = pkm.load("scholar", device="cpu")
+for layer in scholar.layers:
+    silenced = silenced.silence(range(scholar.config(layer).slots), layer)
+facts = Random(0).sample(scholar.facts, 400)
+print(f"One of its {len(scholar.facts):,} facts: {facts[0].prompt}{facts[0].answer}")
+rivals = {"scholar": scholar, "its twin": scholar.twin, "scholar, memories silenced": silenced}
+recall = {name: sum(rival.knows(facts)) / len(facts) for name, rival in rivals.items()}
+for name, share in recall.items():
+    print(f"{name:>26}: {share:.0%} right")
+
+# %% [markdown]
+# The twin knows clearly fewer facts, and that gap is what the memories add. The last line would suggest a much larger
+# gain, but it shows only that `scholar` has come to rely on them.
+#
 # ### Turn the memory up and down
 #
-# The memory's output is simply added to the token's vector. So we can make the memory quieter or louder by multiplying
+# Your memory's output is simply added to the token's vector. So we can make the memory quieter or louder by multiplying
 # its output by a factor, without training again. Each dot in the next figure is a held-out token. Point at a dot to see
 # which.
 
@@ -390,6 +413,7 @@ results.plot("depth")
 #   loss.
 # - A value takes large steps, but only when it is read. Queries and sub-keys take small steps.
 # - Switching a memory off shows how much the model relies on it. Only a twin shows what the memory adds.
+#   It adds much when there are many facts to learn by heart.
 # - Compare a loss with that of counting, and check the held-out text for repeats.
 # - Your model is a folder, which `pkm.load` and the app can open.
 #
@@ -401,4 +425,4 @@ results.plot("depth")
 # - The default text is from the Python documentation, © Python Software Foundation, under the
 #   [PSF licence](https://docs.python.org/3/license.html).
 #
-# Next: [7. Inside a model](07-inside-a-model.ipynb), where you read and rewrite the memory of a pretrained one.
+# Next: [7. Inside a model](07-inside-a-model.ipynb), where you read and rewrite the memory of `scholar`.

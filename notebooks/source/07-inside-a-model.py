@@ -14,8 +14,7 @@
 # - Know six ways in which such pictures mislead, and the control for each.
 #
 # **Prerequisites.** The layer of [lesson 3](03-the-layer.ipynb). Whatever you need to know about the rest of a
-# transformer is explained here. The first run downloads distilgpt2 (356 MB), unless `pkm-explore download` has fetched
-# it already.
+# transformer is explained here. You need no network.
 #
 # **Time.** about 60 minutes
 
@@ -33,32 +32,34 @@ from pkm_explore.views.slot_map import slot_map
 from pkm_explore.views.slots import context_list, slot_list
 from pkm_explore.views.tokens import token_strip
 
-model = pkm.load("distilgpt2", device="cpu")
-config, slots = model.config(), model.slots()
-print(f"{config.slots:,} slots, H = {config.heads} heads, k = {config.k}")
-print(model.notice)
+model = pkm.load("scholar", device="cpu")
+layer = model.layers[-1]
+config, slots = model.config(layer), model.slots(layer)
+print(f"The memory in layer {layer} has N = {config.slots:,} slots, H = {config.heads} heads and k = {config.k}.")
 
 # %% [markdown]
-# This is distilgpt2, a pretrained language model of six layers. We removed one of its feed-forward blocks, and trained
-# a memory to give the same outputs as that block. A memory that is put into a finished model in this way is called a
-# **graft**.
-#
-# So whatever we find in this lesson is true of our memory. The original block may have reached its outputs in quite a
-# different way.
+# This is `scholar`, a small language model that comes with the course. It was trained from scratch, on ordinary prose
+# mixed with facts about places and chemical elements. Two of its layers have a memory in the place of a feed-forward
+# block, and nothing told it what to put in them. We will look at the later one, which is nearer to the prediction.
 #
 # ## What a token reads
 #
-# This sentence has three tokens "of". The colour shows how much each token reads one slot, number 14559.
+# This sentence has three tokens "of". The code takes the slots that the first of them reads, and picks the one whose
+# weight is furthest above its weight at the other two. We follow that slot through most of the lesson, and call it
+# **our slot**. The colour shows how much each token reads it.
 
 # %%
 text = "She died at the age of 66 in the south of France, after years of illness."
-trace = model.trace(text)
-token_strip(trace.tokens, trace.weight_on(14559).tolist(), "weight on slot 14559", most=0.2, colour=ORANGE)
+trace = model.trace(text, layer)
+first, *later = [place for place, token in enumerate(trace.tokens) if token == " of"]
+lead = {m: weight - trace.weight_on(m)[later].max() for m, weight in trace.strongest(first)}
+ours = max(lead, key=lead.get)
+token_strip(trace.tokens, trace.weight_on(ours).tolist(), f"weight on slot {ours}", most=1, colour=ORANGE)
 
 # %% [markdown]
-# Only the "of" in "at the age of" reads it. How can the same word read different slots? The query is made from the
-# token's *state*, the vector that stands for the token inside the model. By this layer, attention has mixed information
-# about the earlier words into that vector.
+# The "of" in "at the age of" reads it strongly, and the other two do not. How can the same word read different slots?
+# The query is made from the token's *state*, the vector that stands for the token inside the model. By this layer,
+# attention has mixed information about the earlier words into that vector.
 #
 # Head $h$ reads a set $S^h$ of $k$ slots, and gives slot $m$ the weight $w^h_m$. The heads share one table, and their
 # results are added up. So it does not matter which head read a slot. All that matters is the **total weight** $u_m$
@@ -66,7 +67,7 @@ token_strip(trace.tokens, trace.weight_on(14559).tolist(), "weight on slot 14559
 #
 # $$u_m = \sum_{h \,:\, m \in S^h} w^h_m, \qquad y = \sum_{m} u_m V_m = V^\top u.$$
 #
-# The vector $u$ has an entry for each of the $N = 16{,}384$ slots. At most $Hk = 128$ of them are not zero.
+# The vector $u$ has an entry for each of the $N$ slots. At most $Hk$ of them are not zero.
 #
 # The rest of this lesson builds on $y = V^\top u$. It splits the question "what does slot $m$ mean?" into two. **When**
 # is $u_m$ large? We then say that the slot *fires*. And **what** does adding $V_m$ do to the model's prediction?
@@ -75,7 +76,7 @@ token_strip(trace.tokens, trace.weight_on(14559).tolist(), "weight on slot 14559
 # hyphen marks a piece that continues a word. Try a text of your own.
 
 # %%
-pkm.explore(model, text)
+pkm.explore(model, text, layer=layer)
 
 # %% [markdown]
 # ### Exercise 7.1: total weights
@@ -110,55 +111,59 @@ check(total_weights)
 # %% [markdown]
 # ## When does a slot fire?
 #
-# The model comes with a **slot index**: a record of which slots were read in about 700,000 tokens of text. A *context*
-# is a token together with the words around it. Here are the ten contexts in which a head gave the most weight to
-# slot 13926. Think of a name for the slot before you read on.
+# The model comes with a **slot index**: a record of which slots were read in a long text. A *context* is a token
+# together with the words around it. Here are the contexts in which a head gave the most weight to our slot. Think of a
+# name for the slot before you read on.
 
 # %%
-report = model.slot(13926)
+report = model.slot(ours, layer)
 context_list(report.strongest)
 
 # %% [markdown]
-# The marked token is often just a comma or "and". What the contexts share is that a medicine is being discussed, and
-# one is often about to be named. Call it the medicine slot. But notice that most of the ten come from a single
-# passage, so they are less evidence than they seem.
+# Someone's age is about to be given. So it is tempting to call this the age slot.
 #
 # ### First trap: the strongest contexts are not typical
 #
-# The control is to look at a *random* sample of the same slot's reads, and at a histogram of the weights of all its
-# reads.
+# The control is to look at *all* the slot's reads. Here are the tokens that give it the most weight over the whole
+# text, each with its share, and a histogram of the weights of all its reads. A token may be a piece of a word.
 
 # %%
-context_list(report.weaker)
-
-# %%
-strong = sum(report.histogram[4:])  # the bins are 0.05 wide
-print(f"Of {report.reads:,} reads, {strong} ({strong / report.reads:.1%}) have a weight of 0.2 or more.")
+print(f"It was read {report.reads:,} times in {report.indexed_tokens:,} tokens. The largest shares of its weight:")
+print(*(f"“{token.strip()}” {share:.0%}" for token, share in report.fires_on), sep=", ")
 weight_histogram(report.histogram)
 
 # %% [markdown]
-# The slot was read about 3,000 times, and we named it after the ten most extreme cases. In the random sample it also
-# fires on lamps and on the Devonian period. A weak read has little effect, but most reads are weak. So it is fair to
-# say "when this slot fires strongly, the text is about medicine". It is false to say "this slot fires only on
-# medicine".
+# We named the slot after a few reads at the far right of this histogram. Does the name cover the tokens in the list?
+# The strongest contexts can support "when this slot fires most strongly, an age follows". They cannot support "this
+# slot fires only before an age".
 #
-# ### Second trap: the slot was chosen for you
-#
-# We picked slot 13926 because it is easy to name. The control is to pick slots at random. For each slot below, you see
-# the tokens that it fires on, and the tokens that it *promotes*: those that it makes more likely to come next. The list
-# shows only promoted tokens that really did come next in the text, so a slot may show none. How many of these eight
-# could you name?
+# You can also write a text that could prove the name wrong. This one has a small number that is not an age, and an
+# "age of" that needs no number. A slot that stood for someone's age would stay pale throughout. If ours does not,
+# can you find a better name for it?
 
 # %%
-blind = torch.randperm(config.slots, generator=torch.Generator().manual_seed(1))[:8].tolist()
+probe = model.trace("The line opened on September 15, in the great age of steam.", layer)
+token_strip(probe.tokens, probe.weight_on(ours).tolist(), f"weight on slot {ours}", most=1, colour=ORANGE)
+
+# %% [markdown]
+# ### Second trap: the slot was chosen for you
+#
+# We chose the sentence because it leads to a slot that is easy to name. The control is to pick slots at random. For
+# each slot below, you see the tokens that it fires on, and the tokens that it *promotes*: those that it makes more
+# likely to come next. The list shows only promoted tokens that really did come next in the text, so a slot may show
+# none. How many of these eight could you name?
+
+# %%
+was_read = (slots.index.reads > 0).float()
+blind = torch.multinomial(was_read, 8, generator=torch.Generator().manual_seed(1)).tolist()
 slot_list("Eight random slots", slots.labelled((m, int(slots.index.reads[m])) for m in blind), "{:,}".format)
 
 # %% [markdown]
-# The bars count reads. About half of these make some sense, but they are about grammar or numbers. None has a topic as
-# clear as medicine.
+# The bars count reads. A slot that was read only a few times can seem clear by chance.
 #
-# We also measured this without relying on anyone's judgement. If a slot stands for something, then it should fire on
-# similar passages in any text. So we made this test.
+# We can also measure this without relying on anyone's judgement. If a slot stands for something, then it should fire on
+# similar passages in any text. We tested that in a larger model, distilgpt2, in which we had trained a memory to stand
+# in for one feed-forward block. There, the slots can be compared with the neurons of the block that they replaced.
 #
 # 1. Cut a long text into two halves, and find the slot's ten strongest contexts in the first half.
 # 2. From the second half, take one of the slot's strongest contexts, and one random context that ends in the same
@@ -169,8 +174,8 @@ slot_list("Eight random slots", slots.labelled((m, int(slots.index.reads[m])) fo
 # only about the current token would score 0.5, like a coin toss. A perfect score is 1.
 #
 # Slots picked at random score 0.67 ± 0.01. So slots do respond to more than the current word. But the neurons of the
-# block that they replaced score 0.69 ± 0.02. By this test, slots are **no more meaningful than ordinary neurons**.
-# Their advantage is that a token uses few of them, so we can look at them all.
+# block that they replaced score 0.69 ± 0.02. By this test, those slots are **no more meaningful than ordinary
+# neurons**. Their advantage is that a token uses few of them, so we can look at them all.
 #
 # ## What does a slot promote?
 #
@@ -178,15 +183,15 @@ slot_list("Eight random slots", slots.labelled((m, int(slots.index.reads[m])) fo
 #
 # 1. Every block of a transformer *adds* its output to the token's state, and so does the memory. The state is therefore
 #    a running sum, which is often called the **residual stream**.
-# 2. After the last layer, the state goes through a LayerNorm. That subtracts the mean of its entries, scales it to a
-#    standard size, and multiplies each entry by a learned number, its *gain*. The gains make a vector $g$.
+# 2. After the last layer, the state is normalised. It is scaled to a standard size, and then each entry is multiplied
+#    by a learned number, its *gain*. The gains make a vector $g$.
 # 3. The result is multiplied by the **unembedding** $U$, a matrix with one row for each token that the model knows.
 #    That gives each possible next token a score, called its **logit**.
 #
 # Because the state is a sum, a value that is added in the middle is still part of it at the end. Let us ignore how the
 # later layers react to it, and also the scaling in step 2. Then adding $V_m$ changes the logits by
 #
-# $$p = U \big( g \odot (V_m - \operatorname{mean}(V_m)) \big).$$
+# $$p = U (g \odot V_m).$$
 #
 # Here $\odot$ multiplies entry by entry. Raising all the logits by the same amount would not change their softmax, so
 # we also subtract the mean of $p$. We call the result the slot's **push** on each token, and say that the slot
@@ -198,38 +203,43 @@ slot_list("Eight random slots", slots.labelled((m, int(slots.index.reads[m])) fo
 # Here are the strongest pushes of three vectors. Two are values of this memory, and **one is random noise**. Which?
 
 # %%
-V = model.values()
+V = model.values(layer=layer)
 U, g = model.unembedding.detach(), model.final_norm.weight.detach()
 
 
-def promoted(value, count=8):
-    p = U @ (g * (value - value.mean()))
-    return model.top_tokens((p - p.mean()) / slots.index.typical_pushes, count)
+def push(value):
+    p = U @ (g * value)
+    return (p - p.mean()) / slots.index.typical_pushes
 
 
-noise = F.normalize(torch.randn(V.shape[1], generator=torch.Generator().manual_seed(2)), dim=0) * V[13926].norm()
-lists = sorted(map(promoted, [noise, V[12950], V[13926]]), key=lambda tokens: -tokens[0][1])
-push_panels(dict(zip("ABC", lists, strict=True)))
+noise = F.normalize(torch.randn(V.shape[1], generator=torch.Generator().manual_seed(3)), dim=0) * V[ours].norm()
+vectors = {"A": V[ours], "B": noise, "C": V[blind[0]]}
+push_panels({name: model.top_tokens(push(vector), 8) for name, vector in vectors.items()})
 
 # %% [markdown]
 # <details><summary>Answer</summary>
 #
-# B is the noise, although it looks like a slot about overcrowding. A is the medicine slot. C is slot 12950. It clearly
-# fires on mountains and roads, yet it has almost no direct effect on the logits.
+# B is the noise, made as long as the value of our slot. A is our slot, which promotes numbers. C is the first of the
+# eight random slots above.
 #
 # </details>
 #
 # ### Third trap: every vector promotes something
 #
-# Whatever the vector, some of the 50,257 tokens must come top. Related tokens have similar rows in $U$, so they tend to
-# come top *together*. That is why even noise can seem to have a theme. (We chose this noise from four seeds that we
-# tried. Try others.) The control is a random vector of the same length as the value. Trust a slot's list only if its
-# pushes are well above those of the noise.
+# Whatever the vector, some tokens must come top. Related tokens have similar rows in $U$, so they tend to come top
+# *together*. That is why even noise can seem to have a theme. (We chose this noise from four seeds that we tried. Try
+# others.) The control is a random vector of the same length as the value. Here its pushes are not far below those of
+# our slot. So a list of promoted tokens proves little by itself, and the next section puts ours to a test.
 #
 # ### Exercise 7.2: pushes for many slots
 #
-# Compute the pushes $p$ for a whole batch of values at once, and subtract from each slot's pushes their mean. Do not
-# divide by a typical slot's push. *5 minutes.*
+# In many models, the normalising in step 2 is a *LayerNorm*, which begins by subtracting the mean of the state's
+# entries. The push is then
+#
+# $$p = U \big( g \odot (V_m - \operatorname{mean}(V_m)) \big).$$
+#
+# Compute that for a whole batch of values at once, and subtract from each slot's pushes their mean. Do not divide by a
+# typical slot's push. *5 minutes.*
 #
 # <details><summary>Hint</summary>
 #
@@ -255,79 +265,79 @@ check(logit_pushes)
 # ## Test the explanation: change the slot
 #
 # So far we have only watched. To show that a slot really *does* something, we must change it and run the whole model.
-# The token "prescribed" reads the medicine slot strongly. We multiply that slot's value by a factor. The keys stay as
+# The last token of "She died at the age of" reads our slot. We multiply that slot's value by a factor. The keys stay as
 # they are, so the token reads the same slots as before. Then we look at the probabilities of the ten tokens that the
 # slot promotes most.
 
 # %%
-prompt = "The doctor prescribed"
-medicines = [token for token, _ in report.promotes]
-medicine_ids = [model.trace(token).ids[0] for token in medicines]
+prompt = "She died at the age of"
+promoted = push(V[ours]).topk(10).indices
 FACTORS = [0, 1, 2, 3, 5, 10, 20, 30]
 
 
 def predicted(change):
-    """The next token's probabilities when `change` is added to the medicine slot's value."""
-    return model.add_to_values([13926], change[None]).log_probabilities(prompt).exp()
+    """The probabilities of the ten tokens when `change` is added to our slot's value."""
+    return model.add_to_values([ours], change[None], layer).log_probabilities(prompt).exp()[promoted]
+
+
+def response(direction):
+    return [float(predicted((factor - 1) * direction).sum()) for factor in FACTORS]
 
 
 def draw_boost(factor):
-    chances = predicted((factor - 1) * V[13926])
-    title = f"“{prompt} …”: the slot's ten tokens have {chances[medicine_ids].sum():.2%} in all"
-    return next_token_bars(title, list(zip(medicines, chances[medicine_ids].tolist(), strict=True)))
+    chances = predicted((factor - 1) * V[ours]).tolist()
+    names = [model.tokenizer.decode([token]) for token in promoted.tolist()]
+    title = f"“{prompt} …”: the slot's ten tokens have {sum(chances):.1%} in all"
+    return next_token_bars(title, list(zip(names, chances, strict=True)))
 
+
+own = response(V[ours])
 
 # %%
 exploration(
     draw_boost,
-    predictions.SILENT_SLOT,
+    predictions.silent_slot(silenced=own[0], trained=own[1]),
     factor=widgets.SelectionSlider(options=FACTORS, value=1, continuous_update=False),
 )
 
-
 # %%
-def response(direction):
-    return [float(predicted((factor - 1) * direction)[medicine_ids].sum()) for factor in FACTORS]
-
-
+print(f"silenced {own[0]:.1%}, as trained {own[1]:.1%}, at 30 times its size {own[-1]:.1%}")
+controls = [response(F.normalize(V[m], dim=0) * V[ours].norm()) for m in blind[:5]]
 dose = figure("Pushing along the slot's value, and along others", "factor", "probability of its ten tokens")
-for m in blind[:5]:
-    control = response(F.normalize(V[m], dim=0) * V[13926].norm())
+for control in controls:
     name = "control: a random slot's value, made as long"
-    dose.add_scatter(x=FACTORS, y=control, line_color=GREY, name=name, showlegend=m == blind[0])
-own = response(V[13926])
-print(f"silenced {own[0]:.2%}, as trained {own[1]:.2%}, at 30 times its size {own[-1]:.2%}")
-dose.add_scatter(x=FACTORS, y=own, line_color=ORANGE, name="the medicine slot's value")
-dose.update_yaxes(type="log", tickformat=".6~%", dtick=1).update_layout(legend={"orientation": "h", "y": -0.25})
+    dose.add_scatter(x=FACTORS, y=control, line_color=GREY, name=name, showlegend=control is controls[0])
+dose.add_scatter(x=FACTORS, y=own, line_color=ORANGE, name="our slot's value")
+dose.update_yaxes(tickformat=".0%", range=[0, 1]).update_layout(legend={"orientation": "h", "y": -0.25})
 
 # %% [markdown]
-# Our explanation passes the test. Adding more of the slot's own value raises these ten tokens far more than adding
-# another vector of the same length does. To make such edits yourself, call `model.boost([13926], 30)` or
-# `model.silence([13926])`.
+# Our explanation passes the test. A little of another vector may happen to help these ten tokens too. But only the
+# slot's own value goes on helping them as we add more. To make such edits yourself, call
+# `model.boost([ours], 30, layer)` or `model.silence([ours], layer)`.
 #
 # ### Fourth trap: a large boost shows what a slot can do, not what it does
 #
-# The striking result came from making the value 30 times as large, which never happens in the trained model. To see
-# what the slot really contributes, compare the factor 1, as trained, with the factor 0, silenced. That change is much
-# smaller.
+# At 30 times its size, this one value gives its ten tokens most of the probability. But that never happens in the
+# trained model. To see what the slot really contributes, compare the factor 1, as trained, with the factor 0, silenced.
+# That change is smaller.
 #
 # ## The map
 #
-# Each value has 768 numbers, so we cannot draw the values directly. UMAP is a method that gives each of them a place on
-# a plane instead. It tries to put values close together if they point in similar directions, which means that the
-# cosine of the angle between them is high. Each region of the map is named after the tokens that its slots promote. The
-# medicine slot has a ring around it.
+# Each value has dozens of numbers, so we cannot draw the values directly. UMAP is a method that gives each of them a
+# place on a plane instead. It tries to put values close together if they point in similar directions, which means that
+# the cosine of the angle between them is high. Each region of the map is named after the tokens that its slots promote.
+# Our slot has a ring around it.
 
 # %%
-slot_map(slots, chosen=13926)
+slot_map(slots, chosen=ours)
 
 # %% [markdown]
 # ### Fifth trap: trusting distances on the map
 #
-# A plane has far less room than 768 dimensions, so the map cannot keep all similar values together. Let us measure how
-# many it keeps. Choose a number of neighbours, $c$. For slot $m$, let $R_m$ be its true neighbours: the $c$ other slots
-# whose values have the highest cosine with $V_m$. Let $R'_m$ be the $c$ other slots that are nearest to it on the map.
-# Count the slots that are in both sets, as a share of $c$, and take the mean over all slots:
+# A plane has far less room than dozens of dimensions, so the map cannot keep all similar values together. Let us
+# measure how many it keeps. Choose a number of neighbours, $c$. For slot $m$, let $R_m$ be its true neighbours: the $c$
+# other slots whose values have the highest cosine with $V_m$. Let $R'_m$ be the $c$ other slots that are nearest to it
+# on the map. Count the slots that are in both sets, as a share of $c$, and take the mean over all slots:
 #
 # $$\frac{1}{N} \sum_m \frac{|R_m \cap R'_m|}{c}.$$
 
@@ -335,14 +345,14 @@ slot_map(slots, chosen=13926)
 exploration(
     lambda slot, neighbours: neighbours_on_map(slots, slot, neighbours),
     predictions.NEIGHBOURS_KEPT,
-    slot=widgets.Dropdown(options={"ages": 14559, "medicines": 13926, "stocks": 15877, "mountains and roads": 12950}),
+    slot=widgets.Dropdown(options=[ours, *blind]),
     neighbours=widgets.IntSlider(10, min=5, max=50, step=5, continuous_update=False),
 )
 
 # %% tags=["varies"]
 torch.manual_seed(0)
-directions, sample, counts = F.normalize(V, dim=1), torch.randperm(config.slots)[:300], [3, 10, 30, 100, 300, 1000]
-similar = (directions[sample] @ directions.T).topk(1001).indices[:, 1:]  # the first is the slot itself
+directions, sample, counts = F.normalize(V, dim=1), torch.randperm(config.slots)[:300], [3, 10, 30, 100, 300]
+similar = (directions[sample] @ directions.T).topk(301).indices[:, 1:]  # the first is the slot itself
 maps = {
     "the map (UMAP)": (slots.index.positions, BLUE),
     "two principal components": (torch.pca_lowrank(directions, niter=4)[0][:, :2], ORANGE),
@@ -350,17 +360,17 @@ maps = {
 }
 kept = figure("How many true neighbours does a map keep?", "neighbours, c", "share kept, over 300 slots")
 for name, (places, colour) in maps.items():
-    rank_on_map = torch.cdist(places[sample].double(), places.double()).argsort(1).argsort(1).gather(1, similar)
-    shares = [float((rank_on_map[:, :c] <= c).float().mean()) for c in counts]
+    near = torch.cdist(places[sample].double(), places.double()).topk(301, largest=False).indices[:, 1:]
+    shares = [float((similar[:, :c, None] == near[:, None, :c]).any(2).float().mean()) for c in counts]
     kept.add_scatter(x=counts, y=shares, name=name, line_color=colour)
     print(f"{name}: {shares[1]:.1%} of ten neighbours")
 kept.update_xaxes(type="log", tickvals=counts).update_yaxes(tickformat=".0%", range=[0, 1])
 
 # %% [markdown]
-# The map does far better than random places. It also beats the two *principal components*, which are the two directions
-# in which the values vary most. But it still loses most of a slot's true neighbours. So use the map to find slots that
-# are worth a look. Before you claim that two slots are alike, check the cosine of their values, as
-# `slots.nearest(13926)` does.
+# For the nearest few neighbours, the map does far better than random places. It also beats the two *principal
+# components*, which are the two directions in which the values vary most. But it still loses most of a slot's true
+# neighbours. So use the map to find slots that are worth a look. Before you claim that two slots are alike, check the
+# cosine of their values, as `slots.nearest(ours)` does.
 #
 # ### Exercise 7.3: audit a map
 #
@@ -405,30 +415,34 @@ check(neighbours_kept)
 #
 # $$\Delta V_m = \frac{u_m}{\sum_{m'} u_{m'}^2} \, \delta.$$
 #
-# The denominator makes the token's output change by exactly $\delta$. An edit returns a new model, and leaves `model`
-# as it was.
+# The denominator makes the token's output change by exactly $\delta$. We lengthen $\delta$ until "Rome" has a
+# probability above 80%. An edit returns a new model, and leaves `model` as it was.
 
 
 # %%
 def last_weights(prompt):
     """u, for the prompt's last token."""
-    read, weights = zip(*model.trace(prompt).strongest(-1), strict=True)
+    read, weights = zip(*model.trace(prompt, layer).strongest(-1), strict=True)
     return torch.zeros(config.slots).index_put((torch.tensor(read),), torch.tensor(weights))
 
 
 fact, rome = "The capital of France is", model.trace(" Rome").ids[0]
 u = last_weights(fact)
 rows = u.nonzero().flatten()
-delta = 30 * F.normalize(g * (U[rome] - U.mean(0)), dim=0)  # a vector that promotes "Rome"
-edited = model.add_to_values(rows, torch.outer(u[rows], delta) / u.square().sum())
+direction = F.normalize(g * (U[rome] - U.mean(0)), dim=0)  # a vector that promotes "Rome"
+for length in 1.25 ** torch.arange(40):
+    edited = model.add_to_values(rows, torch.outer(u[rows], length * direction) / u.square().sum(), layer)
+    if edited.log_probabilities(fact)[rome].exp() > 0.8:
+        break
 
 for name, version in {"before": model, "after": edited}.items():
     print(f"{name:7}", *(f"{token.strip():>8} {chance:4.0%}" for token, chance in version.predict(fact, top=3)))
 print(f"Loss on another sentence: {model.loss(text):.3f} before, {edited.loss(text):.3f} after")
 
 # %% [markdown]
-# It worked, and the loss on an unrelated sentence hardly changed. It is tempting to stop here, and to say that we have
-# found the place where the fact is kept. But first let us work out which other tokens the edit affects.
+# The lists show the likeliest next tokens, and a name such as Paris may take more than one. The edit worked,
+# and the loss on an unrelated sentence hardly changed. It is tempting to stop here, and to say that we have found the
+# place where the fact is kept. But first let us work out which other tokens the edit affects.
 #
 # The keys did not change, so every token reads the same slots as before. Take *any* token, and call its total weights
 # $u'$. When each value changes by $\Delta V_m$, that token's output changes by
@@ -477,18 +491,18 @@ check(rows_to_edit)
 #
 # The control is to try other prompts: some that only look like the taught one, and some that ask the same question in
 # other words. Before you run the cell, make a guess. After our edit, which is more likely to be followed by "Rome":
-# "The capital of Egypt is", or "The French capital is called"?
+# "The capital of Spain is", or "What is the capital of France?"
 #
-# The figure also shows a more careful edit, made by the library's `teach`. That chooses which slots to change, and
-# finds their new values from gradients. We tell it to `keep` the answers for Spain and Germany as they are.
-# It also makes up similar prompts of its own, and tries to keep those too. It stops once Rome is the first choice, and
-# raises an error if it cannot get there.
+# The figure also shows a more careful edit, made by the library's `teach`. That chooses slots which little else reads,
+# and finds their new values from gradients. It practises the fact in several wordings, and rehearses other facts so
+# that they stay. We also tell it to `keep` the answers for Spain and Germany as they are.
 
 # %%
 keep = ["The capital of Spain is", "The capital of Germany is"]
 taught = model.teach(fact, " Rome", keep=keep)
-prompts = [fact, *keep, "The capital of Egypt is", "The capital of Canada is", "The largest city in France is"]
-prompts += ["France's capital is", "The French capital is called", "The president of France is", "Two plus two is"]
+look_alikes = [*keep, "The capital of Egypt is", "The capital of Canada is"]
+rewordings = ["France's capital is", "What is the capital of France?", "The French capital is called"]
+prompts = [fact, *look_alikes, *rewordings, "The currency of France is", "Two plus two is"]
 
 
 def chances_of_rome(version):
@@ -503,14 +517,14 @@ spill_figure(" Rome", overlaps, chances)
 # Look at the orange bars first. Our simple edit fails in two opposite ways.
 #
 # - **It changes too much.** In this layer, the "is" of "The capital of … is" reads almost the same slots whatever the
-#   country. So Spain and Egypt now have Rome as their capital too. We say that the edit *spills*.
-# - **It changes too little.** "The French capital is called" asks the very question that we taught. But its last token
-#   reads other slots, so it is hardly affected. "France's capital is" does follow, but only because it too ends in
-#   "capital is".
+#   country. So other countries are pushed towards Rome too, and for some that is enough to beat their own capital. We
+#   say that the edit *spills*.
+# - **It changes too little.** "What is the capital of France?" asks the very question that we taught. But its last
+#   token reads mostly other slots, so it gets only a small part of the change.
 #
-# The blue bars show that, on the whole, `teach` spills less. But it too does little for the reworded question. With
-# either edit, we have changed what some slots add. We have not found where the model keeps the capital of France.
-# [Lesson 10](10-where-a-fact-lives.ipynb) uses a model in which facts do have places.
+# The blue bars show that `teach` spills less, and that it reaches the question too. But it also has wordings that it
+# misses. And being able to change an answer in some slots does not show that the fact was kept there.
+# [Lesson 10](10-where-a-fact-lives.ipynb) looks for the places where facts are kept.
 #
 # ## Recap
 #
@@ -520,15 +534,16 @@ spill_figure(" Rome", overlaps, chances)
 #
 # | The picture suggests | The control | What we found |
 # | :-- | :-- | :-- |
-# | This slot fires on medicines | a random sample of its reads | true of its strong reads, which are rare |
+# | This slot fires before an age | all its reads; a text of our own | true of its strongest reads, which are few |
 # | Slots have clear meanings | slots picked blindly; neurons | some do, and no more than neurons do |
-# | This slot promotes a theme | a random vector | noise has themes too, with weaker pushes |
+# | This slot promotes a theme | a random vector | noise promotes tokens too, nearly as strongly |
 # | This slot causes the prediction | silence it; push in other directions | it helps, as one of many |
 # | Neighbours on the map are alike | the cosines of the values | most true neighbours are lost |
 # | We rewrote one fact | similar prompts, and other wordings | the edit follows the slots that are read |
 #
-# To go on exploring, run `pkm-explore --model distilgpt2`, or `pkm.serve(model, wait=False)` from here. To try
-# these controls on your model from lesson 6, give its folder to `pkm.load`.
+# To go on exploring, run `pkm-explore`, or `pkm.serve(model, wait=False)` from here. To try these controls on your
+# model from lesson 6, give its folder to `pkm.load`. The larger model `distilgpt2`, which needs a download of 356 MB,
+# has slots that follow whole topics, such as medicine.
 #
 # ## References
 #

@@ -104,19 +104,26 @@ SHRINKING_BAR = Prediction(
 )
 
 # Lesson 7
-SILENT_SLOT = Prediction(
-    "At factor 0 the medicine slot is silent. What happens to the probability of the ten tokens that it promotes?",
-    ["It falls almost to nothing", "It falls, but much of it remains", "It does not change"],
-    "It falls, but much of it remains",
-    "The token reads up to 128 slots, and passes through six layers. Many of those also favour these tokens.",
-)
 NEIGHBOURS_KEPT = Prediction(
     "Take a slot's ten most similar values. On average, how many are also among its ten nearest on the map?",
-    ["About 9", "About 5", "About 1"],
-    "About 1",
-    "A group of very similar slots, such as those about stocks, stays together. But for many other slots, the most "
-    "similar values are scattered all over the map. The next figure gives the average.",
+    ["Nearly all", "About half", "One or two at most"],
+    "One or two at most",
+    "A group of very similar slots stays together. But for many other slots, the most similar values are scattered "
+    "all over the map. The next figure gives the average.",
 )
+
+
+def silent_slot(silenced: float, trained: float) -> Prediction:
+    """The answer is worked out from the two probabilities."""
+    choices = ["It falls almost to nothing", "It falls, but a good part remains", "It does not fall"]
+    return Prediction(
+        "At factor 0 our slot is silent. What happens to the probability of the ten tokens that it promotes?",
+        choices,
+        choices[0 if silenced < trained / 10 else 1 if silenced < trained else 2],
+        f"It goes from {trained:.1%} to {silenced:.1%}. What remains is the work of the token's other slots, and of "
+        "the rest of the model.",
+    )
+
 
 # Lesson 8
 SHARED_INDEX = Prediction(

@@ -45,6 +45,27 @@ move_every_control()
 
 # What a lesson's text says of its own results. It is run after the lesson, in the same kernel.
 CLAIMS = {
+    6: """
+assert recall["scholar"] > recall["its twin"] + 0.1 > recall["scholar, memories silenced"] + 0.2, recall
+""",
+    7: """
+assert lead[ours] > 0.3 and trace.weight_on(ours)[later].max() < 0.1
+assert all(" age" in context.before[-12:] + context.token for context in report.strongest), report.strongest
+assert report.reads > 10 * len(report.strongest)
+assert sum(token.strip().isdigit() for token, _ in model.top_tokens(push(V[ours]), 8)) > 4
+assert push(noise).max() > 0.6 * push(V[ours]).max()
+assert own[-1] > max(0.5, *(2 * control[-1] for control in controls)), (own, controls)
+assert 0 < own[1] - own[0] < own[-1] - own[1], own
+on_map, by_components, at_random = (line.y[1] for line in kept.data)
+assert 0.25 > on_map > max(by_components, 10 * at_random), (on_map, by_components, at_random)
+assert edited.predict(fact)[0][0] == " Rome" and abs(edited.loss(text) - model.loss(text)) < 0.05
+simple, careful = (dict(zip(prompts, each)) for each in chances.values())
+assert min(map(overlaps.get, look_alikes)) > 0.6 and max(map(simple.get, look_alikes)) > 0.5, (overlaps, simple)
+question = "What is the capital of France?"
+assert overlaps[question] < 0.5 and simple[question] < 0.5 < careful[question], (overlaps, simple, careful)
+assert sum(map(careful.get, look_alikes)) < sum(map(simple.get, look_alikes)), (simple, careful)
+assert min(map(careful.get, rewordings)) < 0.5, careful
+""",
     10: """
 assert sum(nats for _, nats in found.slots[:4]) > 0.9 * (found.with_memory - found.silenced)
 assert all(abs(yours[slot] - nats) < 0.3 for slot, nats in found.slots[:4])

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from app.examples import EXAMPLES
 from pkm_explore.analysis.evaluation import Usage
 from pkm_explore.analysis.reading.token_report import report_token
 from pkm_explore.course.checking import all_exercises
@@ -77,6 +78,12 @@ def test_the_demonstration_s_edits_do_what_it_says(tiny):
     prompts = [lesson[name] for name in ("prompt", "keep", "check")]
     assert [tiny.predict(prompt)[0][0] for prompt in prompts] == [" States"] * 3
     assert [taught.predict(prompt)[0][0] for prompt in prompts] == [" Kingdom", " States", " Kingdom"]
+
+
+def test_the_demonstration_of_scholar_follows_its_tour(scholar):
+    last = re.search(r"Follow it as far as “(.*?)”", GUIDE)[1]
+    assert last in [example.question for example in EXAMPLES[linked("scholar")["model"]]]
+    assert scholar.generate(linked("mountain")["ask"], 8, temperature=0).startswith(" I don't know")
 
 
 def test_the_lecture_s_plan_is_that_of_the_slides():

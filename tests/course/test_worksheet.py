@@ -4,14 +4,15 @@ import re
 
 import pytest
 
+from app.pages.fact_answers import answered
 from pkm_explore.analysis.facts.fact_checks import answers_to, checks_for
-from pkm_explore.analysis.facts.fact_report import report_fact
 from pkm_explore.analysis.reading.token_report import report_token
 from pkm_explore.course.materials import NOTEBOOKS
 from pkm_explore.course.worksheet import worksheet_page
 from pkm_explore.views.charts import percent
 from pkm_explore.views.lookup import lookup_pictures
 from scripts.lessons import WORKSHEET, worksheet_stamp
+from scripts.site_pages import QUESTIONS
 
 SHEET, KEY = ((NOTEBOOKS / "kit" / name).read_text("utf-8") for name in ("worksheet.md", "worksheet-answers.md"))
 WAR, LION, KENYA = re.findall(r"^> (.*)", SHEET, re.MULTILINE)
@@ -53,22 +54,20 @@ def test_how_the_slots_are_found(tiny):
     assert all(f"“{number}. {names[number - 1]}”" in SHEET for number in (4, 5, 6))
 
 
-@pytest.mark.hub
-def test_where_a_fact_is_kept(atlas):
-    report = report_fact(atlas.slots(), KENYA, "Kenya")
-    _, token = max(zip(report.attribution.by_token, report.attribution.tokens, strict=True))
+def test_where_a_fact_is_kept(scholar):
+    report, sources, *_ = answered(scholar, scholar, scholar.layers[0], KENYA)
+    asked = len(scholar.trace(KENYA).tokens)
+    _, token = max(zip(report.attribution.by_token[:asked], report.attribution.tokens, strict=False))
     assert says(f"{report.said.text.strip()}. The reads of “{token.strip()}” add most")
-    assert says(f"There are {len(report.slots)} slots")
+    assert f"“{QUESTIONS[KENYA].strip()}”" in SHEET, "the site must offer the same question and the same false answer"
 
-    checks = checks_for(atlas.slots(), atlas.slots(), report)
-    silenced, taught = atlas.silence([found.slot for found in report.slots]), atlas.teach(KENYA, " Mombasa")
-    answers = (answers_to(model.slots(), checks) for model in (atlas, silenced, taught))
-    assert {"Wordings that were not stored", "Also about Kenya", "Other subjects"} < {check.group for check in checks}
-    for check, before, without_slots, after_teaching in zip(checks, *answers, strict=True):
-        if check.group == "Wordings that were not stored":
-            assert after_teaching.text == " Mombasa", check
-        else:
-            assert (without_slots == before) == (check.group == "Other subjects"), check
+    checks = checks_for(scholar.slots(), scholar.slots(), report)
+    models = scholar, scholar.silence(sources), scholar.teach(KENYA, QUESTIONS[KENYA])
+    answers = (answers_to(model.slots(), checks) for model in models)
+    assert [check.group for check in checks] == 2 * ["Stored wordings"] + ["Also about Kenya"] + 3 * ["Other subjects"]
+    for check, before, silenced, taught in zip(checks, *answers, strict=True):
+        assert (silenced == before) == (check.group == "Other subjects"), check
+        assert check.group != "Stored wordings" or taught.text == QUESTIONS[KENYA], check
 
 
 def test_the_pdf_is_in_step_with_its_source():

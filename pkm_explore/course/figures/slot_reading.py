@@ -27,7 +27,7 @@ def push_panels(lists: dict[str, ScoredTokens]) -> go.Figure:
 
 def next_token_bars(title: str, tokens: ScoredTokens) -> go.Figure:
     """(token, probability), on one fixed log scale, so that both small and large changes show."""
-    axis = {"type": "log", "tickformat": ".3~%", "range": [-5, -0.5], "dtick": 1}
+    axis = {"type": "log", "tickformat": ".3~%", "range": [-5, 0.6], "dtick": 1}
     drawn = figure(title, x="probability of coming next (log scale)", height=420, xaxis=axis)
     drawn.add_trace(_bars(tokens, [ORANGE] * len(tokens), "%{x:.3%}"))
     return drawn.update_yaxes(_token_axis(tokens), automargin=False).update_layout(margin_l=110)

@@ -14,7 +14,7 @@ from pkm_explore.models.folder import SHIPPED, base_of
 START_UP = 300  # seconds for a kernel to start and import the checks
 MOST_STALLS = 8  # cells that may hang or kill the kernel before the rest are given up
 WORDS = {"missing": "not defined", "unsolved": "not written", "borrowed": "the library's own, not the student's"}
-NEEDED_MODELS = {"lesson_7": "distilgpt2", "lesson_10": "atlas"}
+NEEDED_MODELS = {"lesson_10": "atlas"}
 
 
 @dataclass
