@@ -20,6 +20,8 @@ from pkm_explore.course.watching import SteadyLeastSquares
 from pkm_explore.views.canvas import GREEN, GREY, RED
 from pkm_explore.views.picture import escape
 
+Answer = Callable[..., Any]
+"""A function or a class that a learner wrote."""
 Status = Literal["passed", "unsolved", "wrong", "crashed"]
 HEADLINES = {"passed": "✓ {} is right.", "unsolved": "○ {} is not written yet.", "wrong": "✗ {} is not right yet."}
 HEADLINES["crashed"] = "✗ {} raised an error."

@@ -72,7 +72,6 @@ def classroom(command, tmp_path, monkeypatch):
     return SimpleNamespace(hand_in=hand_in, grade=grade)
 
 
-@pytest.mark.slow
 def test_the_solved_homework_earns_everything_and_the_blank_one_nothing(classroom):
     classroom.hand_in("Zoë 李/work.ipynb", (NOTEBOOKS / "kit/solutions/homework.ipynb").read_text(encoding="utf-8"))
     classroom.hand_in("blank.ipynb", (NOTEBOOKS / "homework.ipynb").read_text(encoding="utf-8"))
@@ -84,7 +83,6 @@ def test_the_solved_homework_earns_everything_and_the_blank_one_nothing(classroo
     assert blank["notes"] == " | ".join(f"{name}: not written" for name in exercises)
 
 
-@pytest.mark.slow
 def test_a_cell_or_an_answer_that_goes_wrong_costs_only_its_own_exercise(classroom, tmp_path):
     cells = [
         "1 / 0",
@@ -140,7 +138,6 @@ attempt("variable", lambda: os.environ["GRADEBOOK"])
 
 
 @needs_sandbox
-@pytest.mark.slow
 def test_the_sandbox_keeps_from_a_notebook_all_that_it_reaches_without_one(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -190,7 +187,6 @@ def test_the_librarys_stand_ins_earn_nothing(monkeypatch):
         assert judge_in_notebook(exercise)[0] == "passed"
 
 
-@pytest.mark.slow
 def test_a_lost_kernel_is_replaced(classroom):
     fatal = "def halve(x):\n    import os; os._exit(1)"
     classroom.hand_in("no ending", notebook("def double(x): return x", "exit()", fatal, SQUARE))
@@ -201,7 +197,6 @@ def test_a_lost_kernel_is_replaced(classroom):
     )
 
 
-@pytest.mark.slow
 def test_a_notebook_that_keeps_hanging_is_judged_as_far_as_it_got(classroom, monkeypatch):
     monkeypatch.setattr(marking, "MOST_STALLS", 1)
     classroom.hand_in("a.ipynb", notebook(DOUBLE, "import time; time.sleep(600)", HALVE))
@@ -209,7 +204,6 @@ def test_a_notebook_that_keeps_hanging_is_judged_as_far_as_it_got(classroom, mon
     assert row["total"] == "2.5" and "not run beyond cell 2" in row["notes"]
 
 
-@pytest.mark.slow
 def test_code_that_ignores_the_interrupt_or_hoards_memory_loses_its_kernel(monkeypatch):
     monkeypatch.setattr(kernel, "GRACE", 0.5)
     with kernel.scratch_kernel(None if WHERE_POSSIBLE else Sandbox()) as running:

@@ -3,13 +3,12 @@ from pathlib import Path
 
 import jupytext
 import nbformat
-import torch
 
 from pkm_explore.course import check
 from pkm_explore.course.checking import exercises_in
 from pkm_explore.course.checks import homework
+from pkm_explore.course.materials import NOTEBOOKS
 
-NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 SOURCE = NOTEBOOKS / "kit/source/homework.py"
 EXERCISES = exercises_in(homework)
 
@@ -26,32 +25,6 @@ def test_brute_force_is_refused():
 
     for function in (triple_topk, captured_mass, slot_place):
         assert "as much work as scoring every slot" in check(function).message
-
-
-def test_other_correct_answers_pass():
-    def triple_topk(a, b, c, k):
-        (a, i), (b, j), (c, last), n = a.topk(k), b.topk(k), c.topk(k), a.shape[1]
-        scores, cells = (a[:, :, None, None] + b[:, None, :, None] + c[:, None, None]).flatten(1).topk(k)
-        return scores, i.gather(1, cells // k**2) * n * n + j.gather(1, cells // k % k) * n + last.gather(1, cells % k)
-
-    def slot_place(a, b, slot):
-        score, columns, ahead, place = a[slot // len(a)] + b[slot % len(a)], b.sort(descending=True).values, 0, 1
-        for row in a.sort().values:
-            while ahead < len(b) and row + columns[ahead] > score:
-                ahead += 1
-            place += ahead
-        return torch.tensor(place)
-
-    def guarded_edit(slots, weights, change, table_rows):
-        reads = (torch.nn.functional.one_hot(slots, table_rows) * weights[..., None]).sum((1, 2))
-        return torch.linalg.pinv(reads.double())[:, :1] * change
-
-    def lifted_states(states):
-        lengths = states.norm(dim=1, keepdim=True)
-        return torch.hstack([states, -((2 * lengths.max()) ** 2 - lengths**2).sqrt()])
-
-    for function in (triple_topk, slot_place, guarded_edit, lifted_states):
-        assert check(function).status == "passed"
 
 
 def test_students_get_no_answer():

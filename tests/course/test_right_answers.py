@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from pkm_explore.course.checking import all_exercises
+from pkm_explore.memory import product_topk
 
 EXERCISES = {name: one for group in all_exercises().values() for name, one in group.items()}
 ANSWERS = []
@@ -88,7 +89,12 @@ answers(
     lambda q, A, B: (F.linear(q[:, : A.shape[1]], A), F.linear(q[:, A.shape[1] :], B)),
     lambda q, A, B: torch.einsum("thd,hnd->htn", q.view(len(q), 2, -1), torch.stack([A, B])),
 )
-answers("product_search", search_by_grids)
+answers(
+    "product_search",
+    search_by_grids,
+    product_topk,
+    lambda a, b, k: one_by_one(lambda *halves: product_topk(*halves, k))(a, b),
+)
 answers(
     "possible_pairs",
     lambda k: {pair for pair in itertools.product(range(1, k + 1), repeat=2) if math.prod(pair) <= k},
@@ -373,6 +379,21 @@ def triple_by_pairs_of_pairs(a, b, c, k):
     return scores, pairs.gather(1, cells // n) * n + cells % n
 
 
+def triple_by_a_cube(a, b, c, k):
+    (a, i), (b, j), (c, last), n = a.topk(k), b.topk(k), c.topk(k), a.shape[1]
+    scores, cells = (a[:, :, None, None] + b[:, None, :, None] + c[:, None, None]).flatten(1).topk(k)
+    return scores, i.gather(1, cells // k**2) * n * n + j.gather(1, cells // k % k) * n + last.gather(1, cells % k)
+
+
+def place_by_a_staircase(a, b, slot):
+    score, columns, ahead, place = a[slot // len(a)] + b[slot % len(a)], b.sort(descending=True).values, 0, 1
+    for row in a.sort().values:
+        while ahead < len(b) and row + columns[ahead] > score:
+            ahead += 1
+        place += ahead
+    return torch.tensor(place)
+
+
 def place_row_by_row(a, b, slot):
     score, b = a[slot // len(a)] + b[slot % len(a)], b.sort().values
     return 1 + sum(len(b) - int(torch.searchsorted(b.contiguous(), score - row, right=True)) for row in a)
@@ -383,25 +404,48 @@ def place_by_bisection(a, b, slot):
     return 1 + sum(len(b) - bisect.bisect(b, score - row) for row in a.tolist())
 
 
+def reads_of(slots, weights, rows):
+    return (F.one_hot(slots, rows) * weights[..., None]).sum((1, 2))
+
+
 def edit_by_least_squares(slots, weights, change, rows):
-    reads = (F.one_hot(slots, rows) * weights[..., None]).sum((1, 2))
-    return torch.linalg.lstsq(reads, torch.eye(len(slots))[:, :1] * change).solution
+    return torch.linalg.lstsq(reads_of(slots, weights, rows), torch.eye(len(slots))[:, :1] * change).solution
 
 
-answers("triple_topk", triple_by_pairs_of_pairs)
+answers("triple_topk", triple_by_pairs_of_pairs, triple_by_a_cube)
 answers(
     "captured_mass",
     lambda a, b, k: (search_by_grids(a, b, k)[0].logsumexp(1) - a.logsumexp(1) - b.logsumexp(1)).exp(),
 )
-answers("slot_place", place_row_by_row, place_by_bisection)
+answers("slot_place", place_row_by_row, place_by_bisection, place_by_a_staircase)
 answers("smallest_edit", lambda slots, weights, *rest: edit_by_least_squares(slots[None], weights[None], *rest))
-answers("guarded_edit", edit_by_least_squares)
-answers("lifted_states", lambda e: torch.column_stack([e, (e.norm(dim=1).max() ** 2 - e.norm(dim=1) ** 2).sqrt()]))
+answers(
+    "guarded_edit",
+    edit_by_least_squares,
+    lambda slots, weights, change, rows: reads_of(slots, weights, rows).double().pinverse()[:, :1] * change,
+)
+answers(
+    "lifted_states",
+    lambda e: torch.column_stack([e, (e.norm(dim=1).max() ** 2 - e.norm(dim=1) ** 2).sqrt()]),
+    lambda e: torch.column_stack([e, -((2 * e.norm(dim=1).max()) ** 2 - e.norm(dim=1) ** 2).sqrt()]),
+)
 
 
 @pytest.mark.parametrize(("name", "function"), ANSWERS)
 def test_it_passes(name, function):
     verdict = EXERCISES[name].judge(function)
+    assert verdict, verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("change_basis", "W_Q @ undo, W_K @ undo", "2 * W_Q @ undo, W_K @ undo / 2"),
+        ("MyPeer", ".sum(-1))", '.sum(-1), approximate="tanh")'),
+    ],
+)
+def test_a_harmless_change_to_a_solution_passes(answer, name, old, new):
+    verdict = EXERCISES[name].judge(answer(name, old, new))
     assert verdict, verdict
 
 

@@ -1,17 +1,16 @@
 import re
-from pathlib import Path
 
 import pytest
 import torch
 
+from pkm_explore.course.materials import NOTEBOOKS
 from pkm_explore.course.slide_figures import exhibits
 from pkm_explore.course.slides import _filled, minutes_elapsed, read_slides, write_slides
 from pkm_explore.errors import UserError
-from pkm_explore.memory import flat_topk
+from pkm_explore.memory import ProductKeyMemory, explain_lookup, flat_topk
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[2]
-SOURCE = ROOT / "notebooks/kit/slides.md"
+SOURCE = NOTEBOOKS / "kit" / "slides.md"
 SLIDES = read_slides(SOURCE)
 SMALL = "# One\n\nNotes (1 min):\nA secret.\n\n---\n## Two\n\nAsked.\n\n. . .\n\nAnswered.\n\nNotes (2 min):\n"
 SMALL += "\n---\n## Three\n\nNotes (1 min):\n"
@@ -32,12 +31,6 @@ OVERFLOWS = """() => pages.flatMap((page, number) => {
 
 def slide(title):
     return next(slide for slide in SLIDES if title in slide.title)
-
-
-@pytest.fixture(scope="module")
-def lecture(tmp_path_factory):
-    write_slides(SOURCE, path := tmp_path_factory.mktemp("slides") / "slides.html")
-    return path
 
 
 @pytest.fixture
@@ -79,18 +72,9 @@ def test_the_search_on_the_slide_is_exact():
 
 
 def test_the_table_of_costs_is_what_the_library_counts():
-    from pkm_explore.memory import ProductKeyMemory, explain_lookup
-
     for n in (128, 512, 1024):
         steps = explain_lookup(ProductKeyMemory(1, n, heads=1, k=32, key_dim=128).eval(), torch.ones(1))
         assert f"| {n * n:,} | {steps.flat_operations:,} | {steps.operations:,} |" in slide("The cost").body
-
-
-def test_quoted_figures_are_those_of_the_model_card():
-    card = (ROOT / "pkm_explore/models/shipped/tiny/README.md").read_text(encoding="utf-8")
-    quoted = slide("What the paper reports").body + slide("How such pictures mislead").body
-    for row in ("Perplexity", "A twin without the memory", "With the memory's output replaced by its mean"):
-        assert re.search(rf"\| {row} \| ([\d.]+)", card)[1] in quoted
 
 
 def test_normalising_revives_slots_as_the_notes_say():
@@ -130,8 +114,9 @@ def test_the_source_is_never_written_over(tmp_path):
 
 
 @pytest.mark.browser
-def test_the_lecture_opens_offline_fits_its_slides_and_prints(lecture, open_file):
-    page = open_file(lecture)
+def test_the_lecture_opens_offline_fits_its_slides_and_prints(tmp_path, open_file):
+    write_slides(SOURCE, tmp_path / "slides.html")
+    page = open_file(tmp_path / "slides.html")
     assert not re.search(r"\{\{|\$|\|\|\|", " ".join(page.locator(".page").all_text_contents()))
     assert page.evaluate(OVERFLOWS) == []
     assert len(re.findall(rb"/Type /Page\b", page.pdf(prefer_css_page_size=True))) == len(SLIDES)

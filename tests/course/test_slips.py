@@ -175,6 +175,7 @@ SLIPS += [
 ]
 
 # Lesson 7
+NEAR = ".topk(c).indices\n    near = torch.cdist(places, places)"
 SLIPS += [
     ("total_weights", "scatter_add", "scatter", "overwritten"),
     ("total_weights", "weights.flatten(1))", "weights.flatten(1)) / slots.shape[1]", "mean over the heads"),
@@ -183,6 +184,7 @@ SLIPS += [
     ("logit_pushes", "pushes.mean(1, keepdim=True)", "pushes.mean(0)", "over the slots"),
     ("logit_pushes", "centred * g", "centred", "gain g is missing"),
     ("logit_pushes", "centred * g", "values * g", "value's own mean"),
+    ("neighbours_kept", f".fill_diagonal_(-torch.inf){NEAR}.fill_diagonal_(torch.inf)", NEAR, "its own neighbour"),
     ("neighbours_kept", "F.normalize(values, dim=1)", "values", "Use the cosine"),
     ("neighbours_kept", "(similar[:, :, None] == near[:, None, :]).any(2)", "(similar == near)", "at any rank"),
     ("neighbours_kept", ".float().mean()", ".float().sum(1).mean()", "Divide by c"),

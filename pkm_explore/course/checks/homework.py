@@ -1,13 +1,13 @@
 """The homework's checks. Students can read this file, so it judges by brute force and by properties alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect, must_be_a_tensor, same, several
+from pkm_explore.course.checking import Answer, Mistake, exercise, expect, must_be_a_tensor, same, several
 from pkm_explore.course.watching import WorkMeter
 
 
@@ -18,7 +18,7 @@ def _budget(slots: int) -> WorkMeter:
 
 
 @exercise(points=10)
-def triple_topk(answer: Callable[..., Any]) -> None:
+def triple_topk(answer: Answer) -> None:
     by_hand = torch.tensor([[[0.0, 5, 1]], [[7, 0, 4]], [[0, 1, 9]]])
     _search_the_cube(answer, by_hand, 2)
     for tokens, n, k in ((1, 4, 4), (3, 7, 5), (2, 12, 1), (4, 9, 8)):
@@ -33,7 +33,7 @@ def triple_topk(answer: Callable[..., Any]) -> None:
         answer(*large, 8)
 
 
-def _search_the_cube(answer: Callable[..., Any], parts: Tensor, k: int) -> None:
+def _search_the_cube(answer: Answer, parts: Tensor, k: int) -> None:
     a, b, c = parts
     case: dict[str, Any] = {"a": a, "b": b, "c": c, "k": k}
     every_slot = (a[:, :, None, None] + b[:, None, :, None] + c[:, None, None, :]).flatten(1)
@@ -63,7 +63,7 @@ def _search_the_cube(answer: Callable[..., Any], parts: Tensor, k: int) -> None:
 
 
 @exercise(points=8)
-def captured_mass(answer: Callable[..., Any]) -> None:
+def captured_mass(answer: Answer) -> None:
     by_hand = torch.tensor([[[3.0, 1]], [[1, 4]]]).log()  # the four slots weigh 3, 12, 1 and 4
     cases = [(by_hand, 2), (torch.randn(2, 3, 6), 4), (torch.randn(2, 5, 9), 1), (torch.randn(2, 2, 8), 8)]
     for (a, b), k in [*cases, (torch.randn(2, 2, 5) + 300, 3)]:
@@ -87,7 +87,7 @@ def captured_mass(answer: Callable[..., Any]) -> None:
 
 
 @exercise(points=10)
-def slot_place(answer: Callable[..., Any]) -> None:
+def slot_place(answer: Answer) -> None:
     by_hand = torch.tensor([[1, 4, 0], [2, 0, 3]])
     cases = [(by_hand, slot) for slot in (1, 5, 2, 7)]
     cases += [(torch.randint(-spread, spread, (2, 12)), int(torch.randint(144, ()))) for spread in (2, 5, 50, 999) * 3]
@@ -110,7 +110,7 @@ def slot_place(answer: Callable[..., Any]) -> None:
 
 
 @exercise(points=8)
-def smallest_edit(answer: Callable[..., Any]) -> None:
+def smallest_edit(answer: Answer) -> None:
     by_hand = [
         (torch.tensor([[[2, 0]]]), torch.tensor([[[0.75, 0.25]]]), torch.tensor([5.0]), 3),
         (torch.tensor([[[2, 0], [2, 1]]]), torch.full((1, 2, 2), 0.5), torch.tensor([3.0]), 4),
@@ -123,7 +123,7 @@ def smallest_edit(answer: Callable[..., Any]) -> None:
 
 
 @exercise(points=8)
-def guarded_edit(answer: Callable[..., Any]) -> None:
+def guarded_edit(answer: Answer) -> None:
     by_hand = torch.tensor([[[0, 1]], [[1, 2]]]), torch.full((2, 1, 2), 0.5), torch.tensor([3.0]), 4
     for slots, weights, change, rows in [by_hand, *(_random_reads(tokens) for tokens in (2, 3, 5, 4))]:
         edit = answer(slots.clone(), weights.clone(), change.clone(), rows)
@@ -170,7 +170,7 @@ def _judge_edit(edit: Any, slots: Tensor, weights: Tensor, change: Tensor, rows:
 
 
 @exercise(points=6)
-def lifted_states(answer: Callable[..., Any]) -> None:
+def lifted_states(answer: Answer) -> None:
     cases = [(torch.tensor([[1.0], [3], [-2]]), torch.tensor([[1.0], [-1]]))]
     cases += [(torch.randn(20, 4) * torch.rand(20, 1) * scale, torch.randn(8, 4) * scale) for scale in (1, 0.1, 300)]
     for states, queries in cases:

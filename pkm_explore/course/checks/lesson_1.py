@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pkm_explore.course import own_layer
-from pkm_explore.course.checking import Mistake, exercise, expect, later_use, several
+from pkm_explore.course.checking import Answer, Mistake, exercise, expect, later_use, several
 from pkm_explore.course.watching import WorkMeter
 
 
@@ -29,9 +29,9 @@ def differentiable(answer: Callable[..., Tensor], **inputs: Tensor) -> None:
 
 
 def in_a_layer(
-    half_scores: Callable[..., Any] = own_layer.half_scores,
-    product_search: Callable[..., Any] = own_layer.product_search,
-    read_values: Callable[..., Any] = own_layer.read_values,
+    half_scores: Answer = own_layer.half_scores,
+    product_search: Answer = own_layer.product_search,
+    read_values: Answer = own_layer.read_values,
 ) -> None:
     """Takes a backward pass through the layer of lessons 3 and 11, with the library's parts around the given one."""
     keys, values = nn.Parameter(torch.randn(2, 2, 3, 2)), nn.Parameter(torch.randn(9, 6))
@@ -54,7 +54,7 @@ def sparse(answer: Callable[[Tensor], Any], width: int, advice: str) -> None:
 
 
 @exercise()
-def keys_and_values(answer: Callable[..., Any]) -> str:
+def keys_and_values(answer: Answer) -> str:
     by_hand = torch.tensor([[1.0, 2], [3, 4], [5, 6]]), torch.tensor([[10.0, 30, 50], [20, 40, 60]])
     for first, second in (by_hand, torch.randn(2, 3, 3), (torch.randn(20, 5), torch.randn(5, 20))):
         block = nn.Sequential(nn.Linear(*first.T.shape), nn.GELU(), nn.Linear(*first.shape))
@@ -81,7 +81,7 @@ def keys_and_values(answer: Callable[..., Any]) -> str:
 
 
 @exercise()
-def flat_search(answer: Callable[..., Any]) -> str:
+def flat_search(answer: Answer) -> str:
     by_hand = torch.tensor([[1.0, 0], [1, -2]]), torch.tensor([[1.0, 1], [-5, 0], [4, 3], [2, 0]]), 2
     cases = [by_hand, *((torch.randn(T, 4), torch.randn(N, 4), k) for T, N, k in ((4, 4, 4), (3, 9, 1), (7, 30, 5)))]
     for queries, keys, k in cases:
@@ -106,7 +106,7 @@ def flat_search(answer: Callable[..., Any]) -> str:
 
 
 @exercise()
-def read_values(answer: Callable[..., Any]) -> str:
+def read_values(answer: Answer) -> str:
     values = torch.tensor([[4.0, 0], [100, 100], [0, 8]])
     cases = [(values, torch.tensor([[2, 0]]), torch.tensor([[3.0, 1]]).log() + 1)]
     for T, k, N, d in ((3, 3, 5, 3), (5, 4, 12, 6), (2, 1, 4, 3)):
@@ -142,7 +142,7 @@ def read_values(answer: Callable[..., Any]) -> str:
 
 
 @exercise()
-def lookup_cost(answer: Callable[..., Any]) -> str:
+def lookup_cost(answer: Answer) -> str:
     for N, k, d_q, d in ((10, 2, 3, 5), (7, 7, 4, 4), (1000, 1, 16, 64), (512**2, 32, 128, 1024)):
         expect(
             answer(N, k, d_q, d),

@@ -1,20 +1,17 @@
 """Checks for lesson 11: a gate, PEER, and a memory of hashed n-grams."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect, must_be_slots, same
+from pkm_explore.course.checking import Answer, Mistake, exercise, expect, must_be_slots, same
 from pkm_explore.course.checks.lesson_3 import loaded, same_gradients, trains
 from pkm_explore.course.watching import WorkMeter
 from pkm_explore.memory import ProductKeyMemory
 
 
 @exercise()
-def gated_output(answer: Callable[..., Any]) -> str:
+def gated_output(answer: Answer) -> str:
     by_hand = [[[2.0, 0]], [[1.0, 3]], [[1.0, 0], [-1, 1]], [[1.0, 2], [0, 1]]]
     random = [[torch.randn(T, d), torch.randn(T, d), torch.randn(d, d), torch.randn(d, d)] for T, d in ((3, 3), (5, 4))]
     for x, read, W1, W2 in [[torch.tensor(part) for part in by_hand], *random]:
@@ -39,7 +36,7 @@ def gated_output(answer: Callable[..., Any]) -> str:
 
 
 @exercise(points=3)
-def MyPeer(answer: Callable[..., Any]) -> str:
+def MyPeer(answer: Answer) -> str:
     for T, d, n, heads, k, d_q in ((2, 3, 3, 2, 3, 4), (4, 4, 7, 4, 4, 8), (1, 8, 12, 3, 5, 10)):
         library = ProductKeyMemory(d, n, heads, k, d_q, query_norm="batch").eval()
         patterns, x = torch.randn(n * n, d, requires_grad=True), torch.randn(T, d)
@@ -83,7 +80,7 @@ def MyPeer(answer: Callable[..., Any]) -> str:
 
 
 @exercise(points=2)
-def ngram_slots(answer: Callable[..., Any]) -> str:
+def ngram_slots(answer: Answer) -> str:
     cases = [(torch.tensor([3, 1, 4, 1, 5]), 2, 10, [7, 11]), (torch.tensor([2, 7, 1, 8]), 3, 10, [13, 17, 19])]
     cases += [(torch.tensor([6, 2]), 3, 10, [7]), (torch.randint(50_257, (6,)), 3, 50_257, [1019, 1021])]
     for ids, length, vocabulary, sizes in cases:
@@ -116,7 +113,7 @@ def ngram_slots(answer: Callable[..., Any]) -> str:
 
 
 @exercise(points=2)
-def MyEngram(answer: Callable[..., Any]) -> str:
+def MyEngram(answer: Answer) -> str:
     for T, d, sizes in ((1, 4, [3, 5]), (6, 6, [5, 7, 11]), (5, 8, [13, 17])):
         tables = [torch.randn(size, d // len(sizes), requires_grad=True) for size in sizes]
         W_K, W_V = (torch.randn(d, d).div(d**0.5).requires_grad_() for _ in range(2))

@@ -1,19 +1,27 @@
 """Checks for lesson 2, product search."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect, later_use, must_be_a_tensor, must_be_slots, same
+from pkm_explore.course.checking import (
+    Answer,
+    Mistake,
+    exercise,
+    expect,
+    later_use,
+    must_be_a_tensor,
+    must_be_slots,
+    same,
+)
 from pkm_explore.course.checks.lesson_1 import differentiable, in_a_layer, pair
 from pkm_explore.course.watching import WorkMeter
 from pkm_explore.memory import flat_topk
 
 
 @exercise()
-def half_scores(answer: Callable[..., Any]) -> str:
+def half_scores(answer: Answer) -> str:
     by_hand = [[[1.0, 2, 3, 4]], [[1.0, 0], [1, 2]], [[0.0, 1], [2, -1]]]
     cases = [[torch.tensor(part) for part in by_hand]]
     cases += [[torch.randn(T, 2 * half), *torch.randn(2, n, half)] for T, n, half in ((3, 4, 3), (6, 7, 5))]
@@ -44,7 +52,7 @@ def half_scores(answer: Callable[..., Any]) -> str:
     return "2n scores now stand for all n² slots."
 
 
-def _search_case(answer: Callable[..., Any], a: Tensor, b: Tensor, k: int) -> None:
+def _search_case(answer: Answer, a: Tensor, b: Tensor, k: int) -> None:
     n, case = a.shape[-1], {"a": a, "b": b, "k": k}
     scores, slots = pair(answer(a.clone(), b.clone(), k), "scores, slots")
     best, (best_a, rows), (best_b, columns) = flat_topk(a, b, k), a.topk(k), b.topk(k)
@@ -83,7 +91,7 @@ def _search_case(answer: Callable[..., Any], a: Tensor, b: Tensor, k: int) -> No
 
 
 @exercise(points=2)
-def product_search(answer: Callable[..., Any]) -> str:
+def product_search(answer: Answer) -> str:
     _search_case(answer, torch.tensor([[1.0, 7, -2, 4]]), torch.tensor([[1.0, -1, 5, 3]]), 3)
     for T, n, k in ((2, 5, 2), (3, 6, 6), (4, 7, 1), (40, 20, 8)):
         a, b = torch.randn(2, T, n, dtype=torch.float64)  # so precise that no two sums tie
@@ -111,7 +119,7 @@ def _pairs(result: Any) -> list[tuple[int, int]]:
 
 
 @exercise()
-def possible_pairs(answer: Callable[..., Any]) -> str:
+def possible_pairs(answer: Answer) -> str:
     for k in (4, 1, 2, 7, 12, 32):
         grid = [(r, r_prime) for r in range(1, k + 1) for r_prime in range(1, k + 1)]
         yours, expected = sorted(_pairs(answer(k))), [(r, r_prime) for r, r_prime in grid if r * r_prime <= k]
@@ -152,7 +160,7 @@ def _counted(numbers: list[float], sums: list[float]) -> list[float]:
 
 
 @exercise(points=2)
-def queue_search(answer: Callable[..., Any]) -> str:
+def queue_search(answer: Answer) -> str:
     by_hand = [7.0, 4, 1, -2], [5.0, 3, 1.5, -1]
     cases = [(*by_hand, 3), (*by_hand, 7), ([9.0, 8, 7], [9.0, 2, 0], 9), ([2.0, 2], [1.0, 1], 4)]
     cases += [(a, b, 20) for a, b in torch.randn(5, 2, 12).sort(descending=True).values.tolist()]
@@ -184,7 +192,7 @@ def queue_search(answer: Callable[..., Any]) -> str:
 
 
 @exercise()
-def nearest_product(answer: Callable[..., Any]) -> str:
+def nearest_product(answer: Answer) -> str:
     by_hand = torch.tensor([[[1.0, 10], [3, 20]], [[5, 30], [9, 60]]])
     for keys in (by_hand, torch.randn(3, 3, 4), torch.randn(5, 5, 12)):
         first, second = keys.chunk(2, dim=-1)

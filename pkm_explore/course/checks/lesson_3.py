@@ -1,13 +1,12 @@
 """Checks for lesson 3, the layer."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pkm_explore.course.checking import Mistake, exercise, expect, later_use, must_be_a_tensor, same
+from pkm_explore.course.checking import Answer, Mistake, exercise, expect, later_use, must_be_a_tensor, same
 from pkm_explore.course.checks.lesson_1 import pair, sparse
 from pkm_explore.course.watching import WorkMeter
 from pkm_explore.memory import ProductKeyMemory, TopK
@@ -15,7 +14,7 @@ from pkm_explore.memory.layer import continuous_softmax
 
 
 @exercise()
-def combine_heads(answer: Callable[..., Any]) -> str:
+def combine_heads(answer: Answer) -> str:
     by_hand = torch.tensor([[[1.0, 2, 3], [10, 20, 30]]])
     for reads in (by_hand, torch.randn(3, 3, 3), torch.randn(5, 4, 2)):
         expect(
@@ -39,7 +38,7 @@ def combine_heads(answer: Callable[..., Any]) -> str:
 
 
 @exercise(points=2)
-def score_gradient(answer: Callable[..., Any]) -> str:
+def score_gradient(answer: Answer) -> str:
     cases = [(torch.tensor([0.75, 0.25]), torch.tensor([[4.0, 0], [0, 8]]), torch.tensor([1.0, 0]))]
     cases += [(torch.randn(k).softmax(0), torch.randn(k, d), torch.randn(d)) for k, d in ((3, 3), (8, 5), (1, 4))]
     for weights, rows, g in cases:
@@ -67,7 +66,7 @@ def score_gradient(answer: Callable[..., Any]) -> str:
 
 
 @exercise(points=2)
-def continuous_weights(answer: Callable[..., Any]) -> str:
+def continuous_weights(answer: Answer) -> str:
     cases = [torch.tensor([[5.0, 3, 2]]).log(), torch.tensor([[2.0, 1, 1]])]
     cases += [torch.randn(T, k + 1).sort(descending=True).values for T, k in ((3, 3), (6, 8))]
     for scores in cases:
@@ -98,7 +97,7 @@ def continuous_weights(answer: Callable[..., Any]) -> str:
 
 
 @exercise(points=2)
-def sparse_step(answer: Callable[..., Any]) -> str:
+def sparse_step(answer: Answer) -> str:
     weights, g = torch.tensor([[0.75, 0.25], [0.5, 0.5]]), torch.tensor([[4.0], [2]])
     cases = [
         (torch.zeros(5, 1), torch.tensor(slots), weights, g, 0.5) for slots in ([[3, 0], [1, 4]], [[3, 0], [1, 3]])
@@ -206,7 +205,7 @@ def trains(layer: nn.Module, *inputs: Tensor) -> None:
 
 
 @exercise(points=3)
-def MyMemory(answer: Callable[..., Any]) -> str:
+def MyMemory(answer: Answer) -> str:
     for T, d, n, heads, k, d_q in ((1, 3, 3, 2, 2, 4), (4, 6, 7, 4, 4, 8), (9, 8, 12, 3, 5, 10)):
         library = ProductKeyMemory(d, n, heads, k, d_q, query_norm="batch").eval()
         # Statistics as after training, or leaving the norm out would not show.

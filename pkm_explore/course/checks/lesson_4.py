@@ -1,22 +1,20 @@
 """Checks for lesson 4: dead slots."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pkm_explore.analysis.slot_usage import Usage
-from pkm_explore.course.checking import Mistake, exercise, expect, same, several
+from pkm_explore.course.checking import Answer, Mistake, exercise, expect, same, several
 
 EPSILON = 1e-5
 BY_T = "The variance is a mean over T tokens, but you divided by T − 1. Pass correction=0."
 
 
 @exercise()
-def usage_and_kl(answer: Callable[..., Any]) -> None:
+def usage_and_kl(answer: Answer) -> None:
     cases = [(torch.tensor([[0, 1], [0, 2]]), torch.tensor([[0.75, 0.25], [0.5, 0.5]]), 4)]
     for tokens, k, count in [(3, 2, 9), (20, 3, 64), (50, 4, 16)]:
         cases.append((torch.rand(tokens, count).topk(k).indices, torch.randn(tokens, k).softmax(-1), count))
@@ -52,7 +50,7 @@ def usage_and_kl(answer: Callable[..., Any]) -> None:
 
 
 @exercise()
-def batch_normalise(answer: Callable[..., Any]) -> None:
+def batch_normalise(answer: Answer) -> None:
     by_hand, constant = torch.tensor([[1.0, 10, 2], [5, 4, 0]]), torch.tensor([[1.0, 7], [5, 7]])
     for queries in [by_hand, _cloud(6, 6), _cloud(40, 8), constant]:
         yours, centred = answer(queries.clone()), queries - queries.mean(0)
@@ -77,7 +75,7 @@ def batch_normalise(answer: Callable[..., Any]) -> None:
 
 
 @exercise()
-def sphere(answer: Callable[..., Any]) -> None:
+def sphere(answer: Answer) -> None:
     by_hand = torch.tensor([[4.0, 5], [-2, -1], [2, 1], [0, 3]])  # its covariance has the eigenvalues 1 and 9
     for queries in [by_hand, _cloud(30, 3), _cloud(200, 6)]:
         yours, centred = answer(queries.clone()), queries - queries.mean(0)
@@ -106,7 +104,7 @@ def sphere(answer: Callable[..., Any]) -> None:
 
 
 @exercise()
-def normalise_real_tokens(answer: Callable[..., Any]) -> None:
+def normalise_real_tokens(answer: Answer) -> None:
     cases = [(torch.tensor([[1.0, 10], [5, 4], [9, 9]]), torch.tensor([True, True, False]))]
     cases += [(_cloud(tokens, 6), torch.randperm(tokens) < real) for tokens, real in [(6, 4), (30, 11), (5, 5)]]
     for queries, mask in cases:

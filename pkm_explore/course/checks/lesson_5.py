@@ -1,18 +1,16 @@
 """Checks for lesson 5: capacity."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect, several
+from pkm_explore.course.checking import Answer, Mistake, exercise, expect, several
 
 
 @exercise()
-def bits_learned(answer: Callable[..., Any]) -> None:
+def bits_learned(answer: Answer) -> None:
     cases = [(100, 4, 0.5), (100, 4, 0.25), (100, 4, 1.0)]
     cases += [(int(torch.randint(50, 500, ())), labels, 0.2 + 0.7 * torch.rand(()).item()) for labels in (7, 64)]
     for facts, labels, p in cases:
@@ -44,7 +42,7 @@ def bits_learned(answer: Callable[..., Any]) -> None:
 
 
 @exercise()
-def mixture_of_experts(answer: Callable[..., Any]) -> None:
+def mixture_of_experts(answer: Answer) -> None:
     # Experts 2 and 1 are chosen, with the weights 3/4 and 1/4.
     router = torch.tensor([[-1.0, 0], [0, 0], [math.log(3), 0]])
     keys, values = torch.tensor([[[1.0, 0]], [[-2, 0]], [[4, 0]]]), torch.tensor([[[5.0, 5]], [[0, 2]], [[1, 0]]])
@@ -72,7 +70,7 @@ def mixture_of_experts(answer: Callable[..., Any]) -> None:
 
 
 @exercise()
-def cache_vote(answer: Callable[..., Any]) -> None:
+def cache_vote(answer: Answer) -> None:
     # The weights are 2/5, 2/5 and 1/5.
     by_hand = torch.tensor([1.0, 0]), torch.tensor([[1.0, 0], [1, 0], [0, 1]]), torch.tensor([2, 0, 2]), 4, math.log(2)
     cases = [by_hand]
@@ -104,7 +102,7 @@ def cache_vote(answer: Callable[..., Any]) -> None:
 
 
 @exercise()
-def error_bars(answer: Callable[..., Any]) -> None:
+def error_bars(answer: Answer) -> None:
     for scores in [torch.tensor([1.0, 5, 5, 5]), torch.rand(3) * 10, torch.rand(11) * 10]:
         yours, case, count, deviation = answer(scores.clone()), {"scores": scores}, len(scores), scores.std().item()
         yours = several(yours, 3, "Return three numbers: the mean, the standard deviation and the standard error.")

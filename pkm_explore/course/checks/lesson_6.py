@@ -1,21 +1,19 @@
 """Checks for lesson 6: a language model with a memory."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect
+from pkm_explore.course.checking import Answer, Mistake, exercise, expect
 from pkm_explore.models.transformer import Block, TransformerConfig
 
 IN_BITS = "That is in bits. Use the natural logarithm."
 
 
 @exercise()
-def block_with_memory(answer: Callable[..., Any]) -> str:
+def block_with_memory(answer: Answer) -> str:
     x = torch.tensor([[[1.0]]])
     parts = (lambda x: x / 2), (lambda x: 2 * x), (lambda x: 10 * x), (lambda x: 100 * x)
     case = {"x": x, "norm(x)": "x / 2", "attention(x)": "2x", "feed_forward(x)": "10x", "memory(x)": "100x"}
@@ -44,7 +42,7 @@ def block_with_memory(answer: Callable[..., Any]) -> str:
 
 
 @exercise()
-def next_token_loss(answer: Callable[..., Any]) -> None:
+def next_token_loss(answer: Answer) -> None:
     by_hand = (
         torch.tensor([[[0.25, 0.5, 0.25], [0.625, 0.25, 0.125], [0.1, 0.1, 0.8]]]).log(),
         torch.tensor([[0, 1, 2]]),
@@ -74,7 +72,7 @@ def next_token_loss(answer: Callable[..., Any]) -> None:
 
 
 @exercise()
-def counting_loss(answer: Callable[..., Any]) -> None:
+def counting_loss(answer: Answer) -> None:
     cases = [(torch.tensor([0, 0, 0, 1, 2]), torch.tensor([0, 1]), 3), (torch.tensor([0, 0]), torch.tensor([0, 1]), 2)]
     cases += [(torch.randint(kinds - 2, (40,)), torch.randint(kinds, (15,)), kinds) for kinds in (6, 13)]
     for training, held_out, kinds in cases:
@@ -104,7 +102,7 @@ def counting_loss(answer: Callable[..., Any]) -> None:
 
 
 @exercise()
-def leaked_share(answer: Callable[..., Any]) -> None:
+def leaked_share(answer: Answer) -> None:
     texts = [("a b c d", "a b a b c x y", 2), ("a bc d", "ab c d", 2), ("a b c", "a b c", 3)]
     cases = [(training.split(), held_out.split(), length) for training, held_out, length in texts]
     for length in (1, 3, 4):

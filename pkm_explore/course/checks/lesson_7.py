@@ -1,16 +1,14 @@
 """Checks for lesson 7: reading and rewriting a memory."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.course.checking import exercise, expect
+from pkm_explore.course.checking import Answer, exercise, expect
 
 
 @exercise()
-def total_weights(answer: Any) -> str:
+def total_weights(answer: Answer) -> str:
     by_hand = torch.tensor([[[0, 2], [2, 3]]]), torch.tensor([[[0.75, 0.25], [0.5, 0.5]]]), 5
     random = [
         (torch.rand(tokens, heads, count).topk(k).indices, torch.randn(tokens, heads, k).softmax(-1), count)
@@ -37,7 +35,7 @@ def total_weights(answer: Any) -> str:
 
 
 @exercise()
-def logit_pushes(answer: Any) -> str:
+def logit_pushes(answer: Answer) -> str:
     by_hand = torch.tensor([[3.0, 1], [0, 4]]), torch.tensor([1.0, 2]), torch.tensor([[1.0, 0], [0, 1], [2, 0]])
     random = [(torch.randn(count, 5), torch.rand(5) + 0.5, torch.randn(words, 5)) for count, words in [(5, 5), (1, 9)]]
     for values, gain, rows in [by_hand, *random]:
@@ -54,11 +52,11 @@ def logit_pushes(answer: Any) -> str:
             (pushes - pushes.mean(), "This takes away one mean for all the slots. Each slot has its own."),
             otherwise="Centre each value, multiply by g, multiply by the transpose of U, and centre each row.",
         )
-    return "Divide each column by its root mean square over the slots, and you have the app's “promotes”."
+    return "Divide each column by its root mean square over the slots, and you have pushes against a typical slot's."
 
 
 @exercise()
-def neighbours_kept(answer: Any) -> str:
+def neighbours_kept(answer: Answer) -> str:
     by_hand = torch.tensor([[1.0, 0], [9, 1], [0, 1], [1, 5]]), torch.tensor([[0.0, 0], [1, 0], [3, 0], [7, 0]]), 1
     vectors = [torch.randn(count, 4) * torch.rand(count, 1).add(0.2) for count in (12, 20, 24)]
     random = [(values, values[:, :2].clone(), count) for values, count in zip(vectors, (2, 3, 6), strict=True)]
@@ -87,7 +85,7 @@ def neighbours_kept(answer: Any) -> str:
 
 
 @exercise()
-def rows_to_edit(answer: Any) -> str:
+def rows_to_edit(answer: Answer) -> str:
     u, others = torch.tensor([0.5, 0, 0.3, 0.2, 0]), torch.tensor([[0.9, 0.1, 0, 0, 0], [0.7, 0, 0.3, 0, 0]])
     random = [(torch.rand(12) * (torch.randperm(12) < 8), torch.rand(3, 12) / 50, count) for count in (3, 6, 10)]
     for taught, kept, count in [(u, others, 2), (u, others, 4), *random]:

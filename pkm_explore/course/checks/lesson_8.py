@@ -1,15 +1,13 @@
 """Checks for lesson 8: Unlimiformer."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect, several
+from pkm_explore.course.checking import Answer, Mistake, exercise, expect, several
 
 
 @exercise()
-def move_queries(answer: Any) -> str:
+def move_queries(answer: Answer) -> str:
     by_hand = torch.tensor([[1.0, 2], [3, 0]]), torch.tensor([[1.0, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1]])
     shapes = [(3, 4, 4), (2, 3, 6), (1, 2, 5)]
     random = [(torch.randn(heads, narrow), torch.randn(heads * narrow, wide)) for heads, narrow, wide in shapes]
@@ -34,7 +32,7 @@ def move_queries(answer: Any) -> str:
 
 
 @exercise()
-def retrieve_and_attend(answer: Any) -> str:
+def retrieve_and_attend(answer: Answer) -> str:
     states = torch.tensor([[0.0, 8], [1, 0], [-1, 5], [1, 2]])
     by_hand = torch.tensor([1.0, 0]), states, torch.tensor([[1.0, 1]]), torch.tensor([10.0]), 2
     random = [
@@ -65,7 +63,7 @@ def retrieve_and_attend(answer: Any) -> str:
 
 
 @exercise()
-def stored_numbers(answer: Any) -> str:
+def stored_numbers(answer: Answer) -> str:
     random = [torch.randint(2, 12, (5,)).tolist() for _ in range(4)]
     for length, layers, heads, narrow, wide in [[10, 3, 2, 4, 8], [10, 3, 2, 4, 16], *random]:
         case = {"length": length, "L": layers, "H": heads, "d_h": narrow, "d": wide}
@@ -89,7 +87,7 @@ def stored_numbers(answer: Any) -> str:
 
 
 @exercise()
-def search_recall(answer: Any) -> str:
+def search_recall(answer: Answer) -> str:
     by_hand = torch.tensor([[7, 2, 5, 1], [3, 9, 4, -1]]), torch.tensor([[2, 7, 5, 3], [3, 1, 8, 6]])
     random = [tuple(torch.rand(2, queries, 12).topk(k).indices) for queries, k in [(3, 5), (7, 4), (1, 9)]]
     for found, true in [by_hand, *random]:
@@ -109,7 +107,7 @@ def search_recall(answer: Any) -> str:
 
 
 @exercise()
-def patched_weights(answer: Any) -> str:
+def patched_weights(answer: Answer) -> str:
     by_hand = torch.tensor([1.0, 6, 2, 1]).log(), torch.tensor([1.0, 1, 1, 2]).log(), 1
     random = [(torch.randn(length), torch.randn(length), k) for length, k in [(5, 2), (9, 4), (6, 6)]]
     large = torch.tensor([200.0, 198, 197]), torch.tensor([199.0, 199, 198]), 1

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pkm_explore.course.checking import Mistake, exercise, expect, same
+from pkm_explore.course.checking import Answer, Mistake, exercise, expect, same
 
 
 @exercise()
-def efficient_attention(answer: Any) -> str:
+def efficient_attention(answer: Answer) -> str:
     # With no queries every weight is a half, so the first case can be done in the head.
     by_hand = torch.tensor([[1.0, 2, 3, 4], [3, 6, 9, 0]]), torch.zeros(4, 4), torch.eye(4), 2
     shapes = [(3, 4, 2), (4, 6, 3), (5, 6, 1), (6, 6, 2)]
@@ -45,7 +45,7 @@ def efficient_attention(answer: Any) -> str:
 
 
 @exercise()
-def change_basis(answer: Any) -> str:
+def change_basis(answer: Answer) -> str:
     by_hand = torch.tensor([[[1.0, 2], [3, 4]], [[0, 1], [1, 0]], [[2, 2], [0, 1]]])
     random = [torch.randn(3, dim, dim) / dim + torch.eye(dim) for dim in (4, 6)]
     for query, key, value in [by_hand, *random]:
@@ -76,7 +76,7 @@ def change_basis(answer: Any) -> str:
 
 
 @exercise()
-def mix_positions(answer: Any) -> str:
+def mix_positions(answer: Answer) -> str:
     by_hand = torch.tensor([[1.0, 0], [0, 1]]), torch.tensor([[1.0, 2], [3, 4]]), torch.tensor([10.0, 20])
     shapes = [(3, 3, 3), (4, 2, 4), (2, 3, 4), (1, 4, 5)]
     random = [(torch.randn(used, dim), torch.randn(most, most), torch.randn(most)) for used, dim, most in shapes]
@@ -106,7 +106,7 @@ def mix_positions(answer: Any) -> str:
 
 
 @exercise()
-def fold_blocks(answer: Any) -> str:
+def fold_blocks(answer: Answer) -> str:
     one_head = torch.tensor([[[[1.0, 2], [0, 1]]], [[[1, 0], [3, 2]]], [[[0, 1], [2, 0]]]])
     random = [(torch.randn(3, heads, 6 // heads, 6 // heads), torch.randn(6, 6)) for heads in (2, 3)]
     for blocks, output in [(one_head, torch.tensor([[1.0, 1], [0, 1]])), *random]:

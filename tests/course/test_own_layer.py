@@ -1,37 +1,10 @@
-import copy
 import runpy
 from pathlib import Path
 
 import pytest
-import torch
 
 from pkm_explore.course import check, own_layer
-from pkm_explore.course.figures import layer as figures
 from pkm_explore.course.own_layer import keep, pick_up
-from pkm_explore.course.sample import read_sample
-
-PARTS = ("read_values", "half_scores", "product_search")
-
-
-@torch.no_grad()
-def test_a_layer_made_of_the_lessons_answers_runs_tiny(answer, tiny):
-    layer_class, sample, network = answer("MyMemory"), read_sample(tiny), copy.deepcopy(tiny.network)
-    layer_class.forward.__globals__.update({name: answer(name) for name in PARTS})
-    mine = layer_class(64, 128, 4, 8, 64).eval()
-    mine.load_state_dict(network.blocks[2].memory.state_dict())
-    assert torch.equal(mine.search(sample.x)[1], tiny.trace("".join(sample.tokens)).slots)
-    network.blocks[2].memory = torch.nn.Sequential(torch.nn.Flatten(0, 1), mine)
-    torch.testing.assert_close(network(sample.ids), tiny.network(sample.ids), atol=1e-3, rtol=0)
-
-
-def test_the_explorations_bear_out_their_predictions():
-    counts, sizes = (trace.y for trace in figures.jumps_against_k().data)
-    assert counts[-1] > 2 * counts[0]
-    assert sizes[-1] < sizes[0] / 2
-    adam, row_wise = (trace.y[-1] for trace in figures.drift_of_a_row(0.9).data)
-    assert adam > 4
-    assert row_wise == pytest.approx(1) == figures.drift_of_a_row(0.0).data[0].y[-1]
-
 
 NOTEBOOK = """
 import torch.nn.functional as F
@@ -65,7 +38,7 @@ def saved():
     return {path.name: path.read_text() for path in Path("my-layer").glob("*")}
 
 
-@pytest.mark.parametrize("name", PARTS)
+@pytest.mark.parametrize("name", ["read_values", "half_scores", "product_search"])
 def test_the_librarys_parts_pass_the_same_checks(name):
     assert check(getattr(own_layer, name))
 

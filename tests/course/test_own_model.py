@@ -1,11 +1,9 @@
 from dataclasses import replace
 
 import pytest
-import torch
 
 from pkm_explore.analysis.slot_index import slot_map
 from pkm_explore.course import own_model
-from pkm_explore.course.figures import language_model
 from pkm_explore.errors import UserError
 from pkm_explore.training.pretraining import Pretraining
 
@@ -103,13 +101,6 @@ def test_the_column_of_a_table_can_be_named_and_the_error_says_where(text, docum
     assert own_model.read("posts.csv", "body").documents[0] == documents[0]
 
 
-@pytest.mark.parametrize(
-    ("louder", "answer"), [(5.5, "It rises"), (5.01, "It stays about the same"), (4.9, "It falls")]
-)
-def test_the_answer_about_a_louder_memory_is_that_of_the_learners_model(louder, answer):
-    assert language_model.louder_memory({1: torch.tensor([5.0]), 3: torch.tensor([louder])}).answer == answer
-
-
 @pytest.mark.slow
 def test_the_button_indexes_and_serves_only_when_pressed(text, monkeypatch):
     served = []
@@ -125,8 +116,3 @@ def test_the_button_indexes_and_serves_only_when_pressed(text, monkeypatch):
     assert model.slots().index.source == "my animals.txt"
     assert 'href="address"' in status.value
     assert own_model.train(text, BRIEF).indexes
-
-
-def test_tokens_stay_text_in_the_figure():
-    picture = language_model.token_shifts(["<b>", "$x$"], {0: torch.ones(2), 1: torch.zeros(2)}, 0)
-    assert picture.data[0].text == ("&lt;b&gt;", "&#36;x&#36;")
