@@ -26,6 +26,8 @@ class Edited(NamedTuple):
     """The very model that was given, if nothing was changed."""
     reply: Reply | None = None
     review: Any = None
+    erases: bool = False
+    """It took out a fact of the visitor's own, whose words the earlier requests must not keep."""
 
 
 Edit = Callable[[Model, Fields], Edited | SlowWork]
@@ -34,7 +36,7 @@ Edit = Callable[[Model, Fields], Edited | SlowWork]
 
 def edits_panel(history: History) -> None:
     """The buttons come before the list, so that they stay under the pointer as it grows and shrinks."""
-    edits = history.edits
+    edits = history.latest.steps
     buttons = form(
         undo_button(history),
         button("Reset", "reset", enabled=bool(edits)),
@@ -53,7 +55,7 @@ def edits_panel(history: History) -> None:
             button("Remove", "remove", "small", removed=step.fields.get("number")),
             kind="inline edit",
         )
-        for place, step in enumerate(history.latest.steps, 1)
+        for place, step in enumerate(edits, 1)
     ]
     show("edit-buttons", heading("Your edits"), buttons)
     show("edits", *listed or [note("None yet. Those that you apply hold on every page, and stay in this browser.")])
@@ -95,7 +97,9 @@ def _make(edit: Edit, request: Request) -> Reply | None:
             "go": {"conflict": "\n".join(fact.prompt for fact in error.facts[:MOST_OFFERED])},
         }
     edited: Edited = request.slowly(made) if isinstance(made, SlowWork) else made
-    if edited.model is not history.model:
+    if edited.erases:
+        history.versions.append(history.loaded(edited.model.edits_as_bytes(), request.fields["number"]))
+    elif edited.model is not history.model:
         step = EditStep(request.fields, _described(history.model, edited.model))
         history.versions.append(Version(edited.model, (*history.latest.steps, step), edited.review))
     return edited.reply

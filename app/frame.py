@@ -37,6 +37,7 @@ STYLE = """<style>
 [data-testid="stHeader"] * { pointer-events: none; }
 [data-testid="stMainMenu"], [data-testid="stMainMenu"] * { pointer-events: auto !important; }
 [data-testid="stStatusWidget"] { position: fixed; right: 16px; bottom: 8px; }
+[data-testid="stStatusWidget"] button { display: none; }  /* Stop would end no work. Slow work has Cancel. */
 [data-testid="stVerticalBlock"] { gap: 6px; }
 [data-stale="true"] { transition-delay: 1s; }
 [data-testid="stLayoutWrapper"]:not(:has([data-testid="stElementContainer"])) { display: none; }
@@ -166,7 +167,7 @@ def _notes(visit: Visit, path: str) -> str:
         notes.append(switch("layer", layers, visit.layer, "Memory in layer"))
     if visit.model.notice:
         notes.append(note(visit.model.notice))
-    edits = counted(len(visit.history.edits), "edit")
+    edits = counted(len(visit.history.latest.steps), "edit")
     if visit.model is not visit.history.model:
         aside = f"This step of the tour shows the model without your {edits}."
         notes.append(f'<p class="note">{aside} {link("Show the edited model", unedited=None)}</p>')

@@ -17,6 +17,7 @@ const DEPENDENTS = {
   find: ["rows"],
   ask: ["answer", "conflict", "example", "unedited"],
   prompt: ["conflict"],
+  answer: ["conflict"],
 };
 
 const roots = new Set(); // every part of the page; each has the `data` that it was last drawn from

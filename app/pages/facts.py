@@ -113,7 +113,11 @@ def _silence(model: Model, fields: Fields) -> Edited:
 
 def _forget(model: Model, fields: Fields) -> Edited:
     with LONG_TURN:
-        return Edited(model.forget(fields.text("forgotten")))
+        after = model.forget(fields.text("forgotten"))
+    if model.core.edits.knowledge.by_prompt.keys() <= after.core.knowledge.by_prompt.keys():
+        return Edited(after)
+    message = "Forgotten. So that this browser keeps no word of that fact, your edits so far now count as one."
+    return Edited(after, {"message": message, "go": {"answer": ""}}, erases=True)
 
 
 def _teach(before: Model, fields: Fields) -> Edited:

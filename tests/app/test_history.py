@@ -1,5 +1,6 @@
 """Edits can be undone and removed one by one, also after a reload. These tests send the server a browser's requests."""
 
+import json
 from base64 import b64encode
 from itertools import count
 from threading import Event
@@ -12,10 +13,10 @@ from app.fields import Fields
 from app.history import UNDO_STEPS, History
 from app.jobs import JOBS, SlowWork, StillWorkingError
 from app.mailbox import Request
-from app.pages import edit_scaling
+from app.pages import edit_scaling, facts
 from pkm_explore.errors import UserError
 
-ACTIONS, NUMBERS = actions_for(edit_scaling.EDITS), count(1)
+ACTIONS, NUMBERS = actions_for(edit_scaling.EDITS | facts.EDITS), count(1)
 
 
 def press(history, action, **fields):
@@ -78,6 +79,20 @@ def test_a_silent_slot_is_left_out_of_a_boost(small):
     assert "left out 5" in press(history, "scale", slots="5", factor="10")["message"]
     assert "left out 5" in press(history, "scale", slots="5, 6", factor="10")["message"]
     assert history.edits == ("Silenced slot 5 in layer 1", "Multiplied slot 6 in layer 1 by 10")
+
+
+def test_a_fact_that_already_held_is_guarded_and_leaves_no_word_once_it_is_forgotten(scholar):
+    history, prompt = History(scholar), "What is the capital of Chile, Zebedee?"
+    answer = scholar.generate(prompt, 12, temperature=0).partition(".")[0]
+    press(history, "scale", slots="5", factor="0")
+    assert "already" in press(history, "teach_answer", ask=prompt, answer=answer)["message"]
+    history = reloaded(history)
+    assert history.model.core.knowledge.find(prompt).answer == answer  # and what is stored is guarded
+    assert b"Zebedee" in history.as_kept()
+    press(history, "forget_fact", forgotten=prompt, ask=prompt)
+    kept = history.as_kept()
+    assert b"Zebedee" not in kept + reloaded(history).model.edits_as_bytes() and len(json.loads(kept)["steps"]) == 1
+    assert not reloaded(history).model.values([5]).any()
 
 
 def test_a_job_is_found_again_by_its_ticket_and_stops_when_cancelled():
