@@ -18,7 +18,7 @@ from experiments.beds.app_clicks import CLOCK, Clicker
 from experiments.beds.app_server import started_app
 from experiments.harness import Figures, Harness
 
-SECONDS_BETWEEN_CLICKS, UPLOADED_ROWS = 10, 100
+SECONDS_BETWEEN_CLICKS, UPLOADED_ROWS = 10, 24
 PATIENCE_SECONDS = 600
 
 

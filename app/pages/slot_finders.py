@@ -12,7 +12,7 @@ from pkm_explore.errors import UserError
 from pkm_explore.views.charts import percent
 from pkm_explore.views.parts import links
 from pkm_explore.views.picture import escape, heading, link, note, turn
-from pkm_explore.views.slot_map import slot_map
+from pkm_explore.views.slot_map import SlotMap
 from pkm_explore.views.slots import slot_list
 from pkm_explore.views.token_view import quoted
 
@@ -49,7 +49,12 @@ def _map(visit: Visit, slot: int) -> None:
         if region is None
         else link("Zoom out", region=None)
     )
-    show("map", f'<p class="note">{about}{zoom}</p>', slot_map(visit.slots, marked, slot, region).html)
+    drawn = remembered(_unmarked_map, visit.original, visit.layer, region, keep=1)  # edits move no slot on it
+    show("map", f'<p class="note">{about}{zoom}</p>', drawn.picture(marked, slot).html)
+
+
+def _unmarked_map(model: Model, layer: int, region: int | None) -> SlotMap:
+    return SlotMap(model.slots(layer), region)
 
 
 def _word(visit: Visit) -> str:

@@ -43,6 +43,7 @@ class Clicker:
 
     async def browse(self) -> None:
         """Every click but those that teach."""
+        await self._tour()
         await self._tokens()
         await self._lookup()
         await self._slots()
@@ -55,6 +56,8 @@ class Clicker:
             await self._open("Facts")
             await self.page.get_by_label("A new answer").fill("Madrid")
             await self._click("Teach on Facts", self._button("Teach"))
+            await self._click("Forget on Facts", self._button("Forget"))
+            await self._click("Facts: Silence, Undo or Remove", self._button("Remove"))
         await self._open("Edit")
         await self._click("Edit: change the tab", self._link("Teach a fact"))
         await self._click("Teach on Edit", self._button("Teach"), until=self.page.get_by_text("now goes on"))
@@ -79,11 +82,17 @@ class Clicker:
     async def settle(self) -> None:
         await self.page.wait_for_function(SETTLED, polling=50)  # to ask at every frame would take time from the server
 
+    async def _tour(self) -> None:
+        await self._click("The tour: a step", self.page.get_by_role("link", name="Next: "))
+
     async def _tokens(self) -> None:
         for seed in self.tries:
             await self.page.get_by_label("Text", exact=True).fill(made_up_text(self.model, seed, TEXT_TOKENS))
             await self._click("Tokens: a new text", self._button("Trace"))
         await self._click_tokens("Tokens: a token")
+        memories = self.page.locator(".st-key-panel g[tabindex]")  # from the top, so the first comes last
+        for number in range(len(self.model.layers)) if self.model.layers[1:] else ():
+            await self._click("Tokens: a memory", memories.nth(number))
         await self._click("Tokens: a slot", self.page.locator(".st-key-panel .slot").first)
         await self._click("Tokens: a slot", self._link("Close").first)
         await self._click_and_tokens("Tokens: list by effect", self._link("effect"))
@@ -108,6 +117,12 @@ class Clicker:
         await self._click("Slots: the table", self._link("Table"))
         await self._click("Slots: the table", self._link("peak"))
         await self._click("Slots: study a behaviour", self._link("Study a behaviour"))
+        await self.page.get_by_label("A rival answer").fill(PLACES[0])
+        await self._click("Slots: study a behaviour", self._button("Study"))
+        await self._click("Slots: a slot", self.page.locator(".st-key-behaviour .slot").first)
+        if await (find := self.page.get_by_role("button", name="Find them")).count():
+            await self._click("Slots: run every fact, once", find, until=self.page.get_by_text("It is read by"))
+            await self._click("Slots: a slot with its facts", self.page.locator(".st-key-behaviour .slot").nth(1))
 
     async def _edit(self) -> None:
         await self._open("Edit")
@@ -133,8 +148,12 @@ class Clicker:
         await self._click("Facts: search the list", self._button("Find"))
         for number in self.tries:
             await self._click("Facts: a question", self.page.locator("nav.listed a").nth(number))
-        await self._click("Facts: Silence or Undo", self.page.get_by_role("button", name="Silence the"))
-        await self._click("Facts: Silence or Undo", self._button("Undo").first)
+        if await (slider := self.page.get_by_label("Time in training")).count():
+            await self._click("Facts: the slider over training", slider)
+        await self._click("Facts: the slots that facts share", self._link("Slots that facts share"))
+        await self._click("Facts: change the tab", self._link("Teach it facts of your own"))
+        await self._click("Facts: Silence, Undo or Remove", self.page.get_by_role("button", name="Silence the"))
+        await self._click("Facts: Silence, Undo or Remove", self._button("Undo").first)
 
     async def _open(self, title: str) -> None:
         link = self.page.locator(".top nav").first.get_by_text(title)

@@ -120,10 +120,7 @@ def _mean_gains(each: list[Attribution]) -> Rows[tuple[int, float]]:
 
 @torch.no_grad()
 def _mean_score(model: LanguageModel, each: list[Attribution]) -> float:
-    def total(place: int) -> float:
-        questions = [found.questions[place] for found in each if place < len(found.questions)]
-        batches = (questions[start : start + BATCH] for start in range(0, len(questions), BATCH))
-        return sum(float(answer_scores(model, batch).sum()) for batch in batches)
-
-    answers, rivals = total(0), total(1)
-    return (answers - rivals) / len(each)
+    questions = [question for found in each for question in found.questions]
+    signs = [sign for found in each for sign in (1, -1)[: len(found.questions)]]  # a rival counts against
+    batches = (answer_scores(model, questions[start : start + BATCH]) for start in range(0, len(questions), BATCH))
+    return float((torch.cat(list(batches)).cpu() * torch.tensor(signs)).sum()) / len(each)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextvars import Context
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from pkm_explore.analysis.windows import last_window
 from pkm_explore.errors import UserError
 from pkm_explore.memory.probe import Call, Probe, probing
+from pkm_explore.models.edits import Edits
 from pkm_explore.models.language_model import LanguageModel
 
 
@@ -30,12 +32,12 @@ def continue_each(
     models: Sequence[LanguageModel], ids: list[int], count: int, temperature: float, seed: int
 ) -> list[Continuation]:
     """For models that differ only in their edits."""
-    probes: list[Probe] = [unchanged, *(partial(_output_in, other) for other in models[1:])]
-    return continue_under(models[0], probes, ids, count, temperature, seed)
+    probes = [partial(_output_in, model) if model.edits.keys else model.edits.probe(model.memories) for model in models]
+    return continue_under(replace(models[0], edits=Edits()), probes, ids, count, temperature, seed)
 
 
 def _output_in(model: LanguageModel, call: Call) -> Tensor:
-    """The memory is called again, since an edit may change which slots are read. A new context holds no probes."""
+    """The memory is called again, since changed sub-keys change which slots are read. A new context holds no probes."""
     return Context().run(model.hidden, call.input, call.layer)
 
 

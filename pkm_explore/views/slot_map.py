@@ -1,6 +1,7 @@
 """The map of the slots."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -18,51 +19,64 @@ COLOURS = (BLUE, GREEN, PINK, GREY)
 
 
 def slot_map(
-    slots: Slots, marked: list[int] | None = None, chosen: int | None = None, region: int | None = None
+    slots: Slots, marked: Sequence[int] | None = None, chosen: int | None = None, region: int | None = None
 ) -> Picture:
-    """`marked` slots are drawn on top, and `chosen` is ringed. With `region`, only that region's surroundings."""
-    index = slots.index
-    if index is None:
-        raise UserError("This model has no slot index, and so no map")
-    on_map = index.region_of != NO_REGION
-    in_focus = index.positions[on_map if region is None else index.region_of == region]
-    if len(in_focus) == 0:
-        raise UserError(f"The map has no region {region}")
-    # A few far-flung slots should not shrink the rest; they are drawn at the edge.
-    low, high = in_focus.quantile(torch.tensor([0.004, 0.996]), dim=0)
-    size = torch.tensor([WIDTH, HEIGHT])
-    places = (index.positions - (low + high) / 2) * ((size - 36) / (high - low).clamp(min=1e-6)).min() + size / 2
-    inside = ((places >= 0) & (places <= size)).all(1) | (region is None or index.region_of == region)
-    inside &= on_map
-    places = places.clamp(torch.tensor(4.0), size - 4.0)
-    drawn = index.slot_weights.where(inside, -1).topk(min(MOST_DRAWN, int(inside.sum()))).indices
-    on_top = [slot for slot in marked or [] if inside[slot]]
+    return SlotMap(slots, region).picture(marked or (), chosen)
 
-    canvas = Canvas("Map of the slots", WIDTH, HEIGHT + 24)
-    canvas.frame(0.5, 0.5, WIDTH - 1, HEIGHT - 1)
-    regions = index.region_of[drawn]
-    centres = {number: places[drawn[regions == number]].median(0).values for number in regions.unique().tolist()}
-    for number, colour in _region_colours(centres).items():
-        _dots(canvas, places[drawn[regions == number]], colour, 3 if region is None else 4.5, 0.6)
-    _dots(canvas, places[on_top], INK, 8, 0.8)
-    _dots(canvas, places[on_top], ORANGE, 6, 1)
-    names = slots.regions()
-    _name_regions(canvas, {number: (names[number], centre) for number, centre in centres.items()})
-    if chosen is not None and inside[chosen]:
-        x, y = places[chosen].tolist()
-        canvas.add("circle", cx=x, cy=y, r=9, fill="none", stroke=INK, stroke_width=3, pointer_events="none")
-    kind = "written slots" if slots.holds_facts else "slots"
-    canvas.caption(2, HEIGHT + 13, f"{len(drawn):,} of {int(on_map.sum()):,} {kind}, the most read in view")
-    if on_top:
-        canvas.legend(WIDTH - 190, HEIGHT + 13, {"read by the text": ORANGE})  # the corner is the SVG button's
 
-    readable = list(dict.fromkeys([*on_top, *drawn.tolist()]))
-    points = list(
-        zip(*places[readable].round().int().T.tolist(), readable, map(str, slots.labels(readable)), strict=True)
-    )
-    data = json.dumps(points, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
-    picture = canvas.picture()
-    return replace(picture, attached=f'<script type="application/json" class="points">{data}</script>')
+class SlotMap:
+    """With `region`, only that region's surroundings. Most of the work is done here, once for any marks."""
+
+    def __init__(self, slots: Slots, region: int | None = None) -> None:
+        index = slots.index
+        if index is None:
+            raise UserError("This model has no slot index, and so no map")
+        on_map = index.region_of != NO_REGION
+        in_focus = index.positions[on_map if region is None else index.region_of == region]
+        if len(in_focus) == 0:
+            raise UserError(f"The map has no region {region}")
+        # A few far-flung slots should not shrink the rest; they are drawn at the edge.
+        low, high = in_focus.quantile(torch.tensor([0.004, 0.996]), dim=0)
+        size = torch.tensor([WIDTH, HEIGHT])
+        places = (index.positions - (low + high) / 2) * ((size - 36) / (high - low).clamp(min=1e-6)).min() + size / 2
+        self.inside = on_map & (
+            ((places >= 0) & (places <= size)).all(1) | (region is None or index.region_of == region)
+        )
+        self.slots, self.places = slots, places.clamp(torch.tensor(4.0), size - 4.0)
+        drawn = index.slot_weights.where(self.inside, -1).topk(min(MOST_DRAWN, int(self.inside.sum()))).indices
+
+        self.below, self.above = Canvas("", WIDTH, HEIGHT), Canvas("", WIDTH, HEIGHT)  # the marks go between them
+        self.below.frame(0.5, 0.5, WIDTH - 1, HEIGHT - 1)
+        regions, names = index.region_of[drawn], slots.regions()
+        members = {number: self.places[drawn[regions == number]] for number in regions.unique().tolist()}
+        centres = {number: own.median(0).values for number, own in members.items()}
+        for number, colour in _region_colours(centres).items():
+            _dots(self.below, members[number], colour, 3 if region is None else 4.5, 0.6)
+        _name_regions(self.above, {number: (names[number], centre) for number, centre in centres.items()})
+        kind = "written slots" if slots.holds_facts else "slots"
+        self.above.caption(2, HEIGHT + 13, f"{len(drawn):,} of {int(on_map.sum()):,} {kind}, the most read in view")
+        self.points = self._points(drawn.tolist())
+
+    def picture(self, marked: Sequence[int] = (), chosen: int | None = None) -> Picture:
+        """`marked` slots are drawn on top, and `chosen` is ringed."""
+        canvas, on_top = Canvas("Map of the slots", WIDTH, HEIGHT + 24), [slot for slot in marked if self.inside[slot]]
+        canvas.parts, canvas.role = list(self.below.parts), self.above.role
+        _dots(canvas, self.places[on_top], INK, 8, 0.8)
+        _dots(canvas, self.places[on_top], ORANGE, 6, 1)
+        canvas.parts += self.above.parts
+        if chosen is not None and self.inside[chosen]:
+            x, y = self.places[chosen].tolist()
+            canvas.add("circle", cx=x, cy=y, r=9, fill="none", stroke=INK, stroke_width=3, pointer_events="none")
+        if on_top:
+            canvas.legend(WIDTH - 190, HEIGHT + 13, {"read by the text": ORANGE})  # the corner is the SVG button's
+        points = ",".join(filter(None, [self._points(on_top), self.points]))
+        return replace(canvas.picture(), attached=f'<script type="application/json" class="points">[{points}]</script>')
+
+    def _points(self, slots: list[int]) -> str:
+        """Each slot's place, number and label, as the inside of a JSON list."""
+        places, labels = self.places[slots].round().int().T.tolist(), map(str, self.slots.labels(slots))
+        points = list(zip(*places, slots, labels, strict=True))
+        return json.dumps(points, ensure_ascii=False, separators=(",", ":"))[1:-1].replace("<", "\\u003c")
 
 
 def _dots(canvas: Canvas, places: Tensor, colour: str, size: float, opacity: float) -> None:

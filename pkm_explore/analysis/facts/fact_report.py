@@ -113,9 +113,9 @@ def _said_with_and_without(slots: Slots, prompt: str, subject: str | None) -> li
 
     probes: list[Probe] = [unchanged, silent]
     if model.stored_knowledge.trained_on:
-        for probe in probes:
-            with probing(probe):
-                said += brief_answers(slots, [(prompt, subject)])
+        for probe, longest in zip(probes, (LONGEST_UNSTORED, WRITTEN_TOKENS), strict=True):
+            with torch.no_grad(), probing(probe):
+                said += _to_the_full_stop(model, [(prompt, subject)], longest)
         return said
     ids = model.tokenizer.encode([prompt])[0]
     for begun, probe in zip(continue_under(model, probes, ids, WRITTEN_TOKENS, 0, seed=0), probes, strict=True):
@@ -141,7 +141,7 @@ def _recognised(
     return said
 
 
-def _to_the_full_stop(model: LanguageModel, questions: Sequence[Asked]) -> list[Said]:
+def _to_the_full_stop(model: LanguageModel, questions: Sequence[Asked], longest: int = LONGEST_UNSTORED) -> list[Said]:
     prompts = model.tokenizer.encode([prompt for prompt, _ in questions])
     answers = [{_bare(fact.answer): fact for fact in _candidates(model, *question)} for question in questions]
     likely = [
@@ -156,7 +156,7 @@ def _to_the_full_stop(model: LanguageModel, questions: Sequence[Asked]) -> list[
             for token in tokens:
                 written[number].append(token)
                 texts[number] = model.tokenizer.decode(written[number])
-                if not _goes_on(texts[number], len(written[number]), answers[number]):
+                if not _goes_on(texts[number], len(written[number]), answers[number], longest):
                     going.remove(number)
                     break
     facts = [own.get(_bare(text)) for own, text in zip(answers, texts, strict=True)]
@@ -166,13 +166,14 @@ def _to_the_full_stop(model: LanguageModel, questions: Sequence[Asked]) -> list[
     ]
 
 
-def _goes_on(text: str, tokens: int, answers: dict[str, Fact]) -> bool:
+def _goes_on(text: str, tokens: int, answers: dict[str, Fact], longest: int) -> bool:
     """A stored answer is followed to its end, even past a full stop, as in "St. John's". Other text is cut short."""
     if tokens >= MOST_ANSWER_TOKENS:
         return False
     if text.endswith("."):
         return _bare(text) not in answers and any(answer.startswith(f"{_bare(text)}.") for answer in answers)
-    return tokens < LONGEST_UNSTORED or any(answer.startswith(_bare(text).rstrip("�")) for answer in answers)
+    begun = _bare(text).rstrip("�")
+    return tokens < longest or NO_ANSWER.startswith(text) or any(answer.startswith(begun) for answer in answers)
 
 
 def _bare(answer: str) -> str:
