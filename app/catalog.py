@@ -11,7 +11,7 @@ from pkm_explore.models.folder import SHIPPED, base_of
 
 from .footprint import dismiss_workers
 
-FIRST_MODEL, BASE_MEGABYTES = "scholar", 356
+FIRST_MODEL = "scholar"
 
 
 class Catalog:
@@ -85,12 +85,6 @@ def _prepare_facts(model: Model) -> None:
     knowledge = model.core.knowledge
     if knowledge.subjects_in_order:
         knowledge.cell_of(knowledge.firsts[0].prompt)
-
-
-def download_warning() -> str:
-    """To follow a link to a shipped model that is built on distilgpt2. Empty once that has been downloaded."""
-    base = base_of(SHIPPED["distilgpt2"])
-    return f" (a download of {BASE_MEGABYTES} MB, once)" if base and not base.folder() else ""
 
 
 CATALOG = Catalog()

@@ -46,28 +46,34 @@ def _capitals(model: pkm.Model) -> list[Fact]:
 
 
 def _capital_to_show(model: pkm.Model) -> tuple[Fact, list[Located]]:
-    """One that silencing removes. A name of few tokens is easier to follow."""
+    """One that the subject alone calls up, and that silencing removes. A name of few tokens is easier to follow."""
 
     def tokens(fact: Fact) -> tuple[int, ...]:
         return tuple(len(model.tokenizer.split(name.strip()).ids) for name in (fact.answer, fact.subject))
 
     for fact in sorted(_capitals(model), key=tokens):
         slots = model.locate(fact.prompt, fact.answer)
-        if slots and model.silence(slots).knows([fact]) == [False]:
+        is_called_up = fact.answer.startswith(model.predict(_through_subject(fact), 1)[0][0])
+        if is_called_up and slots and model.silence(slots).knows([fact]) == [False]:
             return fact, slots
     raise SystemExit("Silencing removes none of these capitals, so the tour has nothing to show")
 
 
+def _through_subject(fact: Fact) -> str:
+    return fact.prompt[: fact.prompt.index(fact.subject) + len(fact.subject)]
+
+
 def _prediction(model: pkm.Model, fact: Fact) -> Example:
-    text, token = f"{fact.prompt}{fact.answer}.", len(model.tokenizer.split(fact.prompt).ids) - 1
-    ids = model.tokenizer.split(text).ids
-    layer = model.layers[0]
-    best = report_token(model.slots(layer), ids, model.trace(text, layer), token).predictions[0]
-    twin = model.contrast(model.twin, fact.prompt)[0].baseline
+    """At the subject's last token, since the slots that it reads have labels that make sense to a newcomer."""
+    text, begun, layer = f"{fact.prompt}{fact.answer}.", _through_subject(fact), model.layers[0]
+    token, trace = len(model.tokenizer.split(begun).ids) - 1, model.trace(text, layer)
+    best = report_token(model.slots(layer), model.tokenizer.split(text).ids, trace, token).predictions[0]
+    twin = model.contrast(model.twin, begun)[0].baseline
     return Example(
         f"Does it know the capital of {fact.subject}?",
-        f"Yes: {quoted(best.token)} gets {percent(best.probability)}, or {percent(best.baseline)} with the lower "
-        f"memory silenced. A twin that was trained without memories gives it {percent(twin)}.",
+        f"At {quoted(trace.tokens[token])} it already gives {quoted(best.token)} {percent(best.probability)}, or "
+        f"{percent(best.baseline)} with the lower memory silenced. Its twin, trained without memories, gives "
+        f"{percent(twin)}. It takes rarer facts to tell the two apart.",
         {"text": text, "token": token},
     )
 
@@ -79,7 +85,7 @@ def _slot_steps(model: pkm.Model, fact: Fact, best: Located) -> Iterator[Example
     head = int((trace.weights[token] * (trace.slots[token] == slot)).sum(1).argmax())
     view = {"text": f"{fact.prompt}{fact.answer}.", "layer": layer, "token": token}
     yield Example(
-        "Which token fetches that fact?",
+        "Which slot fetches that fact?",
         f"{quoted(trace.tokens[token])} reads slot {slot} in layer {layer}. Of the slots that are seldom read, that "
         f"one adds most to “{fact.answer.strip()}”.",
         view | {"slot": slot},

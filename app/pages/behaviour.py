@@ -76,7 +76,7 @@ def _checked(check: HeldOutCheck, measure: str) -> str:
         f"random slots, mean of {DRAWS} draws": check.control,
         "random slots, the largest fall": min(check.controls),
     }
-    bars = [Bar(name, [check.before - nats]) for name, nats in falls.items()]
-    chart = bar_chart("Fall on the held-out prompts", bars, {"fall": BLUE}, "{:.2f} nats".format, 520, room=80)
+    bars = [Bar(name, [round(check.before - nats, 2) or 0.0]) for name, nats in falls.items()]  # never -0.00
+    chart = bar_chart("Fall on the held-out prompts", bars, {"fall": BLUE}, "{:.2f} nats".format, 420, room=80)
     silencing = link("Silence the chosen slots on Edit", page="edit", slots=", ".join(map(str, check.slots)))
     return heading("Does it hold on other prompts?", about) + chart.html + silencing

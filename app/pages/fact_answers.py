@@ -7,7 +7,7 @@ import torch
 
 from pkm_explore.analysis.facts.answers import as_question
 from pkm_explore.analysis.facts.attribution import Located, answer_scores
-from pkm_explore.analysis.facts.fact_report import FactReport, Said, brief_answers, facts_about, report_fact
+from pkm_explore.analysis.facts.fact_report import NOTICEABLE, FactReport, Said, brief_answers, facts_about, report_fact
 from pkm_explore.analysis.slot_index.slots import Slots
 from pkm_explore.api import Model
 from pkm_explore.editing.subjects import subject_of
@@ -40,7 +40,8 @@ def answered(model: Model, original: Model, layer: int, prompt: str) -> Answered
 def located(model: Model, original: Model, prompt: str, answer: str) -> list[Located]:
     """Silenced slots add nothing and would drop out of the list, so ask the unedited model if it had the fact."""
     given = facts_about(original.core, prompt, subject_of(original.core, prompt))
-    return (original if any(fact.answer == answer for fact in given) else model).locate(prompt, answer)
+    found = (original if any(fact.answer == answer for fact in given) else model).locate(prompt, answer)
+    return found if sum(slot.nats for slot in found) >= NOTICEABLE else []
 
 
 def has_values(model: Model, slots: list[Located]) -> bool:

@@ -2,6 +2,7 @@
 
 from pkm_explore.api import Model
 from pkm_explore.models.facts import Fact, Knowledge, phrase_of
+from pkm_explore.sheets.forms import is_question
 from pkm_explore.views.parts import links
 from pkm_explore.views.picture import heading, link, note, turn
 
@@ -16,9 +17,10 @@ LISTED, MOST_CHARACTERS = 12, 200
 
 def draw(visit: Visit, prompt: str) -> None:
     sought, given = address.short_text("find", ""), visit.original.core.knowledge
-    found = remembered(_matching, given, sought)
-    if visit.model.core.knowledge is not given:
-        found = _as_edited(visit.model, found, sought)
+    if visit.model.core.knowledge is given:
+        found = remembered(_matching, given, sought)
+    else:
+        found = remembered(_as_edited, visit.model, sought, keep=1)
     hint = "Japan, gold, euro…" if visit.examples else "A word or two"
     search = box("find", "Search the facts", sought, most=MOST_CHARACTERS, hint=hint)
     show("find", heading("The facts"), form(search, button("Find"), kind="inline bare"))
@@ -37,7 +39,7 @@ def draw(visit: Visit, prompt: str) -> None:
 
 
 def _unanswered(fact: Fact) -> str:
-    return fact.prompt if fact.prompt.endswith("?") else f"{fact.prompt} …"
+    return fact.prompt if is_question(fact.prompt) else f"{fact.prompt} …"
 
 
 def _containing(facts: list[Fact], sought: str) -> list[Fact]:
@@ -53,8 +55,9 @@ def _matching(knowledge: Knowledge, sought: str) -> list[Fact]:
     return [*own, *(fact for fact in found if fact not in own)] if own else found
 
 
-def _as_edited(model: Model, found: list[Fact], sought: str) -> list[Fact]:
+def _as_edited(model: Model, sought: str) -> list[Fact]:
     """The subjects that the visitor has taught something come first, and forgotten facts are left out."""
     now, taught = model.core.knowledge, model.core.edits.knowledge.by_subject
     own = _containing([wordings[0] for subject in taught for wordings in now.about(subject)], sought)
+    found = _matching(model.core.stored_knowledge, sought)
     return [*own, *(fact for fact in found if fact.prompt in now.by_prompt and phrase_of(fact.subject) not in taught)]

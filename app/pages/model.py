@@ -130,8 +130,8 @@ def _time_lapse(
 ) -> str:
     count, seen = len(snapshots.loss), snapshots.tokens_trained.tolist()
     about = (
-        f"Snapshots by tokens trained on. Each is measured on the same {snapshots.tokens_measured:,} held-out tokens, "
-        "which are not the indexed text."
+        "Each square has a pixel for each slot, after so many tokens of training. Blue slots were read much by "
+        f"{snapshots.tokens_measured:,} held-out tokens, and orange ones never."
     )
     play = (
         f'<button class="control play" data-frames="{count}" data-current="{frame}">'

@@ -42,6 +42,12 @@ def _heads(visit: Visit) -> None:
     show("heads", note(about), side_by_side(lists, grid_of_reads(report, visit.slot), widths="minmax(0, 1fr) 230px"))
 
 
+def _coloured(visit: Visit, values: list[float], legend: str, most: float = 1) -> str:
+    """The main text once more, in other colours."""
+    place = {"chosen": visit.token, "start": visit.trace.start, "total": visit.total, "offset": visit.offset}
+    return token_strip(visit.trace.tokens, values, legend, most=most, **place).html
+
+
 def _gains(reading: Reading, start: int) -> list[float]:
     return reading.model.memory_help(reading.tokens, reading.layer, start, start + PAGE).tolist()
 
@@ -49,21 +55,11 @@ def _gains(reading: Reading, start: int) -> list[float]:
 def _help(visit: Visit) -> None:
     trace, gains = visit.trace, remembered(_gains, visit.reading, visit.trace.start)
     legend = "nats gained on the token that follows: blue where the memory helped, orange where it hurt"
-    drawn = token_strip(
-        trace.tokens,
-        gains,
-        legend,
-        chosen=visit.token,
-        start=trace.start,
-        total=visit.total,
-        most=3,
-        offset=visit.offset,
-    )
     about = (
         "How much likelier the true next token is than with the memory silenced, so that it gives only its mean. "
         f"At {quoted(visit.piece)}: {gains[visit.token - trace.start]:+.2f} nats; +0.69 would be twice as likely."
     )
-    show("help", note(about), drawn.html)
+    show("help", note(about), _coloured(visit, gains, legend, most=3))
 
 
 def _heatmap(visit: Visit) -> None:
@@ -116,19 +112,10 @@ def _compare(visit: Visit) -> None:
         return heading(f"{title}: {len(rows)}") + slot_list(title, found, most=0.5, compact=True).html
 
     legend = "in common with the other text's chosen token"
-    back = likeness(first, second, other).tolist()
     show(
         "compare",
         side_by_side(
-            token_strip(
-                first.tokens,
-                back,
-                legend,
-                chosen=visit.token,
-                start=first.start,
-                total=visit.total,
-                offset=visit.offset,
-            ).html,
+            _coloured(visit, likeness(first, second, other).tolist(), legend),
             token_strip(second.tokens, alike.tolist(), legend, chosen=other, name="other_token").html,
         ),
         note(

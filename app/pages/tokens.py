@@ -11,7 +11,6 @@ from pkm_explore.views.picture import heading, link, note, side_by_side
 from pkm_explore.views.slots import slot_preview
 from pkm_explore.views.token_view import quoted, slots_read
 
-from ..catalog import FIRST_MODEL, download_warning
 from ..parts import show, tab_bar
 from ..reading import Reading
 from ..sharing import remembered
@@ -60,7 +59,6 @@ def draw(visit: Visit) -> None:
             _prediction(visit),
             widths="290px minmax(0, 1fr) minmax(0, 340px)",
         ),
-        _invitation() if visit.name == "tiny" else "",
     )
     tab = tab_bar("tabs", TABS)
     with st.container():
@@ -90,9 +88,3 @@ def _prediction(visit: Visit) -> str:
 
 def _beside_twin(reading: Reading, twin: Model, token: int) -> list[Contrast]:
     return reading.model.contrast(twin, reading.tokens.first(token + 1))
-
-
-def _invitation() -> str:
-    meaning = link("switch to distilgpt2", model="distilgpt2")
-    facts = link(f"ask {FIRST_MODEL} for a fact", page="facts", model=FIRST_MODEL)
-    return f"<p>A model this small mostly spells. For more meaning, {facts} or {meaning}{download_warning()}.</p>"

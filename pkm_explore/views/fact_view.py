@@ -10,6 +10,7 @@ from pkm_explore.analysis.facts.fact_checks import Check
 from pkm_explore.analysis.facts.fact_report import NOTICEABLE, FactReport, Said
 from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
 from pkm_explore.models.facts import Fact
+from pkm_explore.sheets.forms import is_question
 from pkm_explore.views.charts import percent
 from pkm_explore.views.picture import Picture, escape, heading, link, note
 from pkm_explore.views.slots import slot_list
@@ -66,7 +67,7 @@ def whose_answer(report: FactReport) -> str:
 
 
 def _closing_quote(fact: Fact) -> str:
-    return f"“{fact.prompt}”" if fact.prompt.endswith("?") else f"“{fact.prompt}”."
+    return f"“{fact.prompt}”" if is_question(fact.prompt) else f"“{fact.prompt}”."
 
 
 def giving_strip(report: FactReport) -> Picture:
@@ -108,14 +109,15 @@ def learned_source(report: FactReport, memories: Mapping[int, Slots], sources: l
     """As `fact_source`, for a model in which training chose the slots."""
     parts = [heading(WHERE_FROM), giving_strip(report).html]
     if not sources:
-        return "".join([*parts, note("This is no stored answer, or no seldom-read slot adds to it.")])
+        return "".join([*parts, note("Slots are listed only for a stored answer that rests on seldom-read ones.")])
+    adds = "added before it was silenced" if is_silenced else "adds"
     for layer, slots in memories.items():
         if found := slots.labelled((slot, nats) for own, slot, nats in sources[:SLOTS_LISTED] if own == layer):
             choose = partial(_slot_in, layer)
             listed = slot_list(
                 f"Layer {layer}", found, "{:+.1f}".format, most=sources[0].nats, compact=True, choose=choose
             )
-            parts += [note(f"Seldom-read slots in layer {layer}, and the nats that each adds:"), listed.html]
+            parts += [note(f"Seldom-read slots in layer {layer}, and the nats that each {adds}:"), listed.html]
     if len(sources) > SLOTS_LISTED:
         parts.append(note(f"And {len(sources) - SLOTS_LISTED} more. Each 0.7 nats double the answer's probability."))
     if is_silenced:

@@ -1,5 +1,6 @@
 """When a model and its twin came to know their facts."""
 
+import math
 from itertools import pairwise
 
 import torch
@@ -10,7 +11,7 @@ from pkm_explore.views.canvas import BLUE, GREY, INK, PINK, Canvas
 from pkm_explore.views.picture import Picture
 from pkm_explore.wording import counted
 
-BANDS = 4
+BANDS, CAPTION_WIDTH = 4, 44
 COLOURS = {"the model": BLUE, "its twin": PINK}
 
 
@@ -26,7 +27,7 @@ def token_count(tokens: int) -> str:
 def fact_timeline(record: LearningRecord, position: int, frame: int) -> Picture:
     """A box for each snapshot, filled if the fact was known then."""
     rows, seen = learners(record), record.tokens_trained.tolist()
-    left, width = 80, 640
+    left, width = 76, 410  # so that it fits a phone
     step, floor = (width - left) / len(seen), 4 + 26 * len(rows)
     canvas = Canvas("When the fact was known", width + 2, floor + 20)
     for row, name in enumerate(rows):
@@ -41,7 +42,8 @@ def fact_timeline(record: LearningRecord, position: int, frame: int) -> Picture:
                     "rect", x=x + 2, y=4 + 26 * row, width=step - 4, height=22, rx=3, fill=colour, fill_opacity=opacity
                 )
                 canvas.text(x + step / 2, 15 + 26 * row, "✓" if knew else "–", "middle")
-            canvas.caption(x + step / 2, floor + 11, token_count(tokens), "middle")
+            if (len(seen) - 1 - number) % math.ceil(CAPTION_WIDTH / step) == 0:
+                canvas.caption(min(x + step / 2, width - CAPTION_WIDTH / 2), floor + 11, token_count(tokens), "middle")
     canvas.rect(left + frame * step, 1, step, floor - 1, "none", stroke=INK, stroke_width=2, rx=4)
     return canvas.picture()
 

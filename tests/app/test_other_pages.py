@@ -179,7 +179,7 @@ def test_the_model_page(visit, tiny):
 @pytest.mark.hub
 def test_every_page_works_with_distilgpt2_and_says_what_it_is(visit, distilgpt2):
     page = visit(text=TEXT)
-    page.get_by_text("switch to distilgpt2").click()
+    page.locator(".top").get_by_text("distilgpt2").click()
     expect(page.get_by_text(distilgpt2.notice)).to_be_visible()
     page.locator(".token").nth(3).click()
     expect(page.get_by_text("most distinctive slots that “England” reads")).to_be_visible()

@@ -31,8 +31,10 @@ def test_the_stored_tour_is_that_of_the_shipped_model(scholar):
 def test_what_the_tour_says_is_true(scholar):
     fact = scholar.core.knowledge.find(QUESTION)
     assert scholar.generate(QUESTION, 12, temperature=0).startswith(f"{fact.answer}.")
-    token, probability = scholar.predict(QUESTION)[0]
-    twin = dict(scholar.twin.predict(QUESTION, 10_000))[token]
+    begun = scholar.tokenizer.split(FIRST.link["text"]).first(FIRST.link["token"] + 1)
+    token, probability = scholar.predict(begun)[0]
+    twin = dict(scholar.twin.predict(begun, 10_000))[token]
+    assert fact.answer.startswith(token)
     own, _, twins = re.findall(r"<?[\d.]+%", FIRST.finding)
     assert (own, twins) == (percent(probability), percent(twin))
 
@@ -68,6 +70,7 @@ def test_it_opens_on_scholar_without_a_network_and_the_tour_leads_through_it(vis
                 expect(page.locator(".verdict")).to_contain_text("differs from its table")
                 expect(page.get_by_text(example.finding)).to_be_visible()
             elif example is TWIN:
+                expect(page.get_by_text("without your 1 edit.")).to_be_visible()  # though it was in both memories
                 expect(page.locator(".answer").first).to_have_class("answer stored")
                 expect(page.locator(".answer").last).to_have_class("answer wrong")
         page.goto("about:blank")
@@ -91,11 +94,23 @@ def test_a_fact_has_a_history_and_can_be_taught_and_forgotten(visit, scholar):
     page.get_by_label("A new answer").fill("Springfield")
     press(page, "Teach")
     expect(answer).to_have_text("Springfield")
+    page.reload()
     press(page, "Forget")
     expect(answer).not_to_have_text("Springfield")
+    expect(page.locator(".st-key-edits p")).to_have_text("1. Taught a fact that has since gone; Forgot a fact")
     page.reload()
-    page.get_by_role("button", name="Remove").last.click()
-    expect(answer).to_have_text("Springfield")
+    press(page, "Remove")
+    expect(answer).to_have_text(fact.answer.strip())
+
+
+def test_a_refused_fact_can_replace_the_one_in_its_way(visit):
+    page = visit("facts", model="scholar", ask="What is the capital of India? New")  # no model can say both
+    page.get_by_label("A new answer").fill("York")
+    press(page, "Teach")
+    expect(page.get_by_role("alert")).to_contain_text("“New Delhi”, so nothing was changed")
+    press(page, "in place of “What is the capital of India?”")
+    expect(page.locator(".answer.stored b").first).to_have_text("York")
+    expect(page.get_by_role("button", name="in place of")).to_have_count(0)
 
 
 def test_a_sheet_can_be_cancelled_and_is_learned_through_a_reload(visit):
@@ -123,6 +138,7 @@ def test_on_a_phone_a_tapped_fact_shows_its_answer(visit):
     expect(page.locator(".answers")).to_be_attached()
     page.locator("nav.listed a").first.click()
     expect(page.locator(".answers")).to_be_in_viewport()
+    assert page.locator(".st-key-when svg").first.bounding_box()["width"] < 390
     assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")
 
 
