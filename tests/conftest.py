@@ -1,5 +1,6 @@
 """What every test shares: the rules for skipping, seeded randomness, and small models."""
 
+import gc
 import json
 import os
 import random
@@ -26,6 +27,9 @@ with suppress(ImportError):  # `make gpu` may run on a machine without it
 
 # A shell's background job ignores Ctrl-C, and so would the servers that these tests stop with it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# At Python's default, a sixth of the time goes on searching the objects of PyTorch and transformers for garbage.
+gc.set_threshold(50_000)
 
 IN_CI = bool(os.environ.get("CI"))
 

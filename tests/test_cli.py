@@ -127,6 +127,7 @@ def test_index_makes_a_copy_or_replaces_the_index(command, small_folder, tmp_pat
     assert pkm.load(tmp_path / "own").slots().index.source == "Me"
 
 
+@pytest.mark.slow
 def test_train_takes_a_local_data_set_and_ends_ready_to_browse(command, documents, tmp_path):
     pytest.importorskip("datasets")
     (tmp_path / "set").mkdir()

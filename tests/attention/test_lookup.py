@@ -20,6 +20,7 @@ def accuracy(reader, text, pairs):
     return sum(reader.generate(document, start=key, max_new_tokens=1) == pairs[key] for key in pairs) / len(pairs)
 
 
+@pytest.mark.slow
 def test_the_shipped_model_answers_among_800_pairs(reader):
     assert len(PAIRS) == 800
     assert WEIGHTS.stat().st_size < 1_000_000
@@ -48,6 +49,7 @@ def test_each_link_of_a_chain_is_retrieved_from_its_own_line(reader):
         key = PAIRS[key]
 
 
+@pytest.mark.slow
 def test_the_training_script_learns_short_lists(tmp_path):
     script = runpy.run_path(str(Path(__file__).parents[2] / "experiments" / "train_lookup.py"))
     save_model(script["train"](steps=120, seed=0).half(), str(tmp_path / "short.safetensors"))

@@ -276,6 +276,7 @@ def test_models_that_it_would_get_wrong_are_refused(make_model, byte_tokenizer):
         Unlimiformer(model, byte_tokenizer)
 
 
+@pytest.mark.slow
 def test_importing_the_package_loads_neither_transformers_nor_faiss():
     code = "import sys, pkm_explore.attention; sys.exit(bool({'transformers', 'faiss'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)

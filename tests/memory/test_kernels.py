@@ -338,6 +338,7 @@ def test_a_large_layer_gets_the_kernels_even_for_one_token(monkeypatch):
     assert fast_search(torch.randn(1, 2, 16), torch.randn(2, 2, 32, 8), 8) is None
 
 
+@pytest.mark.slow
 def test_only_large_work_outside_the_reference_path_loads_the_compiler():
     script = """
 import sys, torch
@@ -377,6 +378,7 @@ def test_checkpointing_counts_each_read_once(reentrant):
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo detected")  # of the cache on a pure function
+@pytest.mark.slow
 def test_a_compiled_layer_trains_as_the_plain_one_does():
     layer, batches = medium("cpu"), torch.randn(2, 40, 24)
     expected = trained(layer, batches, **VALUES_ONLY)

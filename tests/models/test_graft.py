@@ -65,6 +65,7 @@ def test_generation_with_a_cache_equals_generation_without(base, architecture, d
 
 
 @pytest.mark.parametrize("stop", [20, 99])  # within a round, and within the second stage
+@pytest.mark.slow
 def test_a_stopped_graft_resumes_to_the_same_weights(base, documents, tmp_path, monkeypatch, stop):
     folder, save = base("gpt2")[1], loop._save
     graft(folder, 1, RECIPE, Run(documents, tmp_path / "whole", index=False, device="cpu"))

@@ -22,6 +22,7 @@ def test_the_first_token_of_a_character_carries_it(tiny):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("memory_layers", [(), (1,)])
+@pytest.mark.slow
 def test_every_kind_of_attention_trains_and_generates(small_recipe, documents, tmp_path, kind, memory_layers, device):
     model = replace(small_recipe.model, attention=kind, memory_layers=memory_layers)
     figures = train(

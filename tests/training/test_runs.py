@@ -28,6 +28,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_same_weights(
     small_recipe, small_folder, documents, tmp_path
 ):
@@ -125,6 +126,7 @@ def test_muons_step_is_nearly_orthogonal():
     assert singular_values.min() > 0.6 and singular_values.max() < 1.3
 
 
+@pytest.mark.slow
 def test_the_gpu_preset_trains_with_several_memories_and_opens_on_a_cpu(documents, tmp_path, device):
     preset = TRAIN_PRESETS["gpu"]
     model = replace(preset.model, width=32, layers=2, context=64, memory_layers=(0, 1))
