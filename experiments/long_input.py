@@ -1,4 +1,7 @@
-"""How do Unlimiformer's time and memory grow with the input?"""
+"""How do Unlimiformer's time and memory grow with the input?
+
+The model writes 20 tokens. All times are CPU time, and the last is for one token of the input.
+"""
 
 import time
 

@@ -20,7 +20,3 @@ def tables(runs: FindRuns) -> Iterator[str]:
         for rule, name in RULES.items()
     ]
     yield written(["Model", "Labels", "Make sense", "Of those that promote something"], body)
-
-
-def quoted(runs: FindRuns) -> dict[str, float]:
-    return {f"{run['model']}_{rule}": run[rule]["sensible"] / run["tokens"] for run in runs() for rule in RULES}
