@@ -44,8 +44,10 @@ def _heads(visit: Visit) -> None:
 
 def _coloured(visit: Visit, values: list[float], legend: str, most: float = 1) -> str:
     """The main text once more, in other colours."""
-    place = {"chosen": visit.token, "start": visit.trace.start, "total": visit.total, "offset": visit.offset}
-    return token_strip(visit.trace.tokens, values, legend, most=most, **place).html
+    tokens, start = visit.trace.tokens, visit.trace.start
+    return token_strip(
+        tokens, values, legend, chosen=visit.token, start=start, total=visit.total, most=most, offset=visit.offset
+    ).html
 
 
 def _gains(reading: Reading, start: int) -> list[float]:
