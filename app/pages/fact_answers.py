@@ -6,11 +6,13 @@ from typing import NamedTuple
 import torch
 
 from pkm_explore.analysis.facts.answers import as_question
-from pkm_explore.analysis.facts.attribution import Located, answer_scores
-from pkm_explore.analysis.facts.fact_report import NOTICEABLE, FactReport, Said, brief_answers, facts_about, report_fact
+from pkm_explore.analysis.facts.attribution import SELDOM, Located, answer_scores, locate
+from pkm_explore.analysis.facts.fact_report import FactReport, Said, brief_answers, facts_about, report_fact
 from pkm_explore.analysis.slot_index.slots import Slots
 from pkm_explore.api import Model
 from pkm_explore.editing.subjects import subject_of
+
+MOST_LOCATED, LEAST_NATS = 16, 0.5
 
 
 class Answered(NamedTuple):
@@ -40,8 +42,12 @@ def answered(model: Model, original: Model, layer: int, prompt: str) -> Answered
 def located(model: Model, original: Model, prompt: str, answer: str) -> list[Located]:
     """Silenced slots add nothing and would drop out of the list, so ask the unedited model if it had the fact."""
     given = facts_about(original.core, prompt, subject_of(original.core, prompt))
-    found = (original if any(fact.answer == answer for fact in given) else model).locate(prompt, answer)
-    return found if sum(slot.nats for slot in found) >= NOTICEABLE else []
+    holder = original if any(fact.answer == answer for fact in given) else model
+    for seldom in SELDOM, 3 * SELDOM:  # the slots of a name as common as France are read more often
+        found = locate(holder.core, holder.indexes, prompt, answer, MOST_LOCATED, seldom)
+        if sum(slot.nats for slot in found) >= LEAST_NATS:
+            return found
+    return []
 
 
 def has_values(model: Model, slots: list[Located]) -> bool:

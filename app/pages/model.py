@@ -130,7 +130,7 @@ def _time_lapse(
 ) -> str:
     count, seen = len(snapshots.loss), snapshots.tokens_trained.tolist()
     about = (
-        "Each square has a pixel for each slot, after so many tokens of training. Blue slots were read much by "
+        "Each square shows the slots after so many tokens of training. Blue slots were read much by "
         f"{snapshots.tokens_measured:,} held-out tokens, and orange ones never."
     )
     play = (

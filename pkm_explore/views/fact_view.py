@@ -110,7 +110,7 @@ def learned_source(report: FactReport, memories: Mapping[int, Slots], sources: l
     parts = [heading(WHERE_FROM), giving_strip(report).html]
     if not sources:
         return "".join([*parts, note("Slots are listed only for a stored answer that rests on seldom-read ones.")])
-    adds = "added before it was silenced" if is_silenced else "adds"
+    adds = "added before the edit" if is_silenced else "adds"
     for layer, slots in memories.items():
         if found := slots.labelled((slot, nats) for own, slot, nats in sources[:SLOTS_LISTED] if own == layer):
             choose = partial(_slot_in, layer)

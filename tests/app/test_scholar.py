@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from app.examples import EXAMPLES
+from app.pages.fact_answers import answered
 from pkm_explore.views.charts import percent
 from scripts.scholar_tour import tour
 
@@ -51,6 +52,13 @@ def test_what_the_tour_says_is_true(scholar):
     prompt, answer, _ = scholar.core.knowledge.find(TWIN.link["ask"])
     said = [model.generate(prompt, 14, temperature=0).startswith(f"{answer}.") for model in (scholar, scholar.twin)]
     assert said == [True, False]
+
+
+@pytest.mark.parametrize("country", ["France", "Japan", "Germany"])
+def test_the_capital_of_a_country_that_text_often_names_can_be_silenced_alone(scholar, country):
+    facts = [scholar.core.knowledge.find(f"What is the capital of {name}?") for name in (country, "Norway", "Egypt")]
+    sources = answered(scholar, scholar, scholar.layers[0], facts[0].prompt).sources
+    assert scholar.silence(sources).knows(facts) == [False, True, True]
 
 
 def test_it_opens_on_scholar_without_a_network_and_the_tour_leads_through_it(visit, launch, dead_port, tmp_path):
