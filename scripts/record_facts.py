@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 from playwright.sync_api import Locator, Page
 from screenshots import IMAGES, served_app, settle
 
-WIDTH, HEIGHT, COLOURS = 1280, 620, 128
+WIDTH, HEIGHT, COLOURS = 1280, 574, 64
 RING_COLOUR = "#d55e00"
 
 
@@ -56,14 +56,15 @@ def main() -> None:
     with served_app() as (browser, address):
         page = browser.new_page(viewport={"width": WIDTH, "height": HEIGHT})
         page.set_default_timeout(120_000)
-        page.goto(f"{address}/facts?model=atlas&ask=The+capital+of+Japan+is")
+        page.goto(f"{address}/facts?ask=")
         film, answer = Film(page), page.locator(".answer.stored")
-        page.wait_for_selector(".checks")
+        page.wait_for_selector("nav.listed")
         settle(page)
-        film.hold(2.5)
-        film.type_in("Question", "The capital of Australia is")
-        film.press("Ask", answer.get_by_text("Canberra", exact=True), 3)
-        film.press("Silence", page.get_by_text("Silenced:"), 4)
+        film.hold(1)
+        film.type_in("Question", "What is the capital of Australia?")
+        film.press("Ask", answer.get_by_text("Canberra", exact=True).first, 3)
+        film.press("Silence", page.locator(".verdict", has_text="✗"), 4)
+        film.press("Undo", page.locator(".verdict", has_text="✓"), 1)
         film.type_in("A new answer", "Sydney")
         film.press("Teach", answer.get_by_text("Sydney", exact=True), 5)
         film.save()

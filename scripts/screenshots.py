@@ -1,11 +1,13 @@
 """Take the screenshots of the app for the README and docs/app.md: python scripts/screenshots.py"""
 
+import io
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from PIL import Image
 from playwright.sync_api import Browser, Page, sync_playwright
 
 import pkm_explore as pkm
@@ -14,11 +16,11 @@ IMAGES = Path(__file__).parents[1] / "docs" / "images"
 # name: (link, height, a button to press first)
 SHOTS = {
     "tokens": ("", 720, None),
-    "facts": ("facts", 960, None),
+    "facts": ("facts", 900, None),
     "lookup": ("lookup?model=tiny&step=5", 640, None),
     "slots": ("slots?model=distilgpt2", 1240, None),
     "edit": ("edit?model=distilgpt2&tab=teach", 980, "Teach"),
-    "model": ("model?frame=5", 1240, None),
+    "model": ("model?frame=5", 1040, None),
 }
 
 
@@ -46,7 +48,8 @@ def main() -> None:
                 page.get_by_role("button", name=button).click()
             page.wait_for_selector("figure")
             settle(page)
-            page.screenshot(path=IMAGES / f"app-{name}.png")
+            picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
+            picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(IMAGES / f"app-{name}.png")  # half the bytes
             page.close()
 
 
