@@ -189,12 +189,8 @@ def _train_draft(run: Run, output: OutputFolder, corpus: Corpus, budget: int, jo
     held_out = model.tokenizer.encode(["\n\n".join(first_characters(corpus.held_out, min(share // 10, 100_000)))])[0]
     sample = model.tokenizer.encode(list(corpus.training_text(min(share, 500_000))))
 
-    def save(folder: Path, files: dict[str, bytes]) -> None:
-        measured = with_mean_outputs(model, sample)
-        save_model(measured, folder, files={WEIGHTS: _packed_weights(run, measured), **files})
-
-    def keep(tokens: int) -> None:
-        save(output.path / CHECKPOINTS / f"{tokens:0{len(str(budget))}}-tokens", {})
+    def keep(tokens: int) -> None:  # not packed, so that it is exactly the model that the snapshot describes
+        save_model(with_mean_outputs(model, sample), output.path / CHECKPOINTS / f"{tokens:0{len(str(budget))}}-tokens")
 
     history = stacked(run_steps(job, held_out, output.checkpoint, keep if run.keep_checkpoints else None))
     twin, files = None, {}
@@ -204,7 +200,9 @@ def _train_draft(run: Run, output: OutputFolder, corpus: Corpus, budget: int, jo
         twin = train_twin(job, held_out, output.twin_work)
         history |= stacked(twin.snapshots, "twin.")
         files[TWIN] = _packed_weights(run, twin.model)
-    save(output.draft, files | {SNAPSHOTS: snapshots_to_bytes(history, model, len(held_out), run.compact)})
+    measured = with_mean_outputs(model, sample)
+    files[SNAPSHOTS] = snapshots_to_bytes(history, model, len(held_out), run.compact)
+    save_model(measured, output.draft, files=files | {WEIGHTS: _packed_weights(run, measured)})
     return twin
 
 

@@ -69,6 +69,10 @@ class AnswerLogits(NamedTuple):
         start = figures.new_full((int(self.questions[-1]) + 1,), torch.inf)
         return start.scatter_reduce(0, self.questions, figures, "amin")
 
+    def total(self, figures: Tensor) -> Tensor:
+        """(row,) -> (question,), the sum over each answer's tokens."""
+        return figures.new_zeros(int(self.questions[-1]) + 1).index_add(0, self.questions, figures)
+
 
 def answer_logits(model: LanguageModel, questions: Sequence[Question]) -> AnswerLogits:
     """Each token of an answer is predicted after the prompt and the answer's true tokens before it."""
@@ -114,7 +118,8 @@ def right_tokens(model: LanguageModel, goals: Sequence[Goal]) -> Tensor:
             own[:] = _endings(model, goal.question.answer)
             # To say an answer again as a new word does not make it another answer, but training aims at better.
             first = goal.question.answer[0]
-            own[first] = goal.margin == 0 and model.tokenizer.vocabulary[first].startswith(" ")
+            if not model.stored_knowledge.trained_on:
+                own[first] = goal.margin == 0 and model.tokenizer.vocabulary[first].startswith(" ")
         else:
             own[:], own[target] = goal.avoid, not goal.avoid
     return is_right.to(model.device)
@@ -123,10 +128,10 @@ def right_tokens(model: LanguageModel, goals: Sequence[Goal]) -> Tensor:
 def _endings(model: LanguageModel, answer: list[int]) -> Tensor | bool:
     """A token must not lengthen the last word ("Sn" into "Snickers"), nor a name ("South" into "South America")."""
     text = model.tokenizer.decode(answer)
+    if model.stored_knowledge.trained_on and not text.endswith("."):
+        return _starting_like(model.tokenizer, r"\.$")
     if not text[-1:].isalnum():
         return True
-    if model.stored_knowledge.trained_on:
-        return _starting_like(model.tokenizer, r"[.,;:!?\n]")
     is_name = text.split()[-1][0].isupper()
     return ~_starting_like(model.tokenizer, r"[^\W_]| [A-Z]" if is_name else r"[^\W_]")
 
