@@ -16,6 +16,7 @@ from pkm_explore.memory.probe import Call, probing
 from pkm_explore.models.language_model import LanguageModel
 
 NO_TARGET = -1
+MOST_PADDING = 80  # tokens
 
 
 class Windows(NamedTuple):
@@ -72,6 +73,18 @@ def batched(model: LanguageModel, windows: Iterable[Windows]) -> Iterator[Window
         longest = max(longest, len(window.ids))
     if batch:
         yield _stacked(batch, model.device)
+
+
+def by_length(lengths: list[int]) -> list[list[int]]:
+    """Some texts' numbers, in batches. A new batch starts where padding would cost more than another call."""
+    batches, tokens = list[list[int]](), 0  # of the last batch
+    for number in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if not batches or lengths[number] * len(batches[-1]) - tokens > MOST_PADDING:
+            batches.append([])
+            tokens = 0
+        batches[-1].append(number)
+        tokens += lengths[number]
+    return batches
 
 
 def memory_calls(model: LanguageModel, ids: Tensor, layers: Iterable[int]) -> dict[int, Call]:

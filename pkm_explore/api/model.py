@@ -27,8 +27,8 @@ from pkm_explore.api import saving
 from pkm_explore.api.arguments import as_facts, as_list, as_texts, is_many, one_for_each, whole_number
 from pkm_explore.editing import teaching
 from pkm_explore.editing.fact_tables import FactTable, as_fact_table, prose_in
+from pkm_explore.editing.practice import Target
 from pkm_explore.editing.review import TeachingReview, review_teaching
-from pkm_explore.editing.rewriting import Target
 from pkm_explore.errors import UserError
 from pkm_explore.memory import LookupSteps, MemoryConfig, ProductKeyMemory
 from pkm_explore.models.edit_file import edits_from_bytes, edits_to_bytes, write_edits

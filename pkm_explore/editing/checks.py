@@ -6,7 +6,6 @@ wordings. Locality: everything else is as it was.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 
@@ -14,7 +13,7 @@ from pkm_explore.analysis.facts.answers import Goal, Question, answer_logits, go
 from pkm_explore.models.facts import Fact
 from pkm_explore.models.language_model import LanguageModel
 
-ROUNDS, ROUNDS_FOR_WISHES = 6, 2
+ROUNDS = 6
 LOCALITY_MARGIN = 1.0
 
 
@@ -23,33 +22,25 @@ class EditCheck:
     fact: Fact
     goal: Goal
     required: bool = True
-    """Otherwise it is a wish: worth another round, but not worth refusing the edit for."""
+    """Otherwise it is a wish: worth a second round, but not worth refusing the edit for."""
 
 
 Train = Callable[[int, list[EditCheck]], LanguageModel]
 """Is given the round's number and the checks that have failed so far, and returns the model as it now is."""
 
 
-class Outcome(NamedTuple):
-    model: LanguageModel
-    failed: list[EditCheck]
-    """After the last round."""
-    contested: list[EditCheck]
-    """Those that failed after any round, and are required."""
-
-
-def train_until_met(train: Train, checks: Sequence[EditCheck], rounds: int = ROUNDS) -> Outcome:
+def train_until_met(train: Train, checks: Sequence[EditCheck]) -> tuple[LanguageModel, list[EditCheck]]:
+    """The model after the last round, and the checks that it fails."""
     insisted: list[EditCheck] = []
-    for number in range(rounds):
+    for number in range(ROUNDS):
         model = train(number, insisted)
         verdicts = met(model, [check.goal for check in checks])
         failed = [check for check, passes in zip(checks, verdicts, strict=True) if not passes]
-        pursued = [check for check in failed if check.required or number < ROUNDS_FOR_WISHES]
+        pursued = [check for check in failed if check.required or number == 0]
         if not pursued:
             break
-        earlier = [check for check in insisted if check.required or number < ROUNDS_FOR_WISHES]
-        insisted = list(dict.fromkeys(earlier + pursued))
-    return Outcome(model, failed, [check for check in insisted if check.required])
+        insisted = list(dict.fromkeys([check for check in insisted if check.required] + pursued))
+    return model, failed
 
 
 def as_far_as_they_hold(model: LanguageModel, facts: Sequence[Fact]) -> list[EditCheck]:

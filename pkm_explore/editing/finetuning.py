@@ -1,128 +1,182 @@
-"""Sparse memory finetuning (Lin et al. 2025), with replay. It is how a trained memory is edited.
+"""One step of sparse memory finetuning: the smallest change to the chosen rows that meets several goals at once.
 
-1. Choose the rows that the new text reads much, and other text little.
-2. Take gradient steps on those rows alone.
-3. In each step also replay some other text, whose predictions should stay as they were.
+One backward pass tells how each goal depends on each row. Taken as linear, the goals are a small set of inequalities,
+which least squares solves together. Plain gradient descent takes up to three times as long on a fact memory, because
+the facts of one subject share its rows and pull against each other.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from random import Random
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.analysis.facts.answers import Goal, Question, answer_logits, right_tokens, scored_tokens, token_leads
+from pkm_explore.analysis.facts.answers import ENDING, Goal, Question, answer_logits, right_tokens, scored_tokens
+from pkm_explore.analysis.facts.taps import Sensitivity, Tap, sensitivities
 from pkm_explore.analysis.interventions import with_changes
-from pkm_explore.analysis.slot_index.index import SlotIndex
-from pkm_explore.analysis.slot_usage import weight_by_slot
-from pkm_explore.analysis.windows import batched, memory_calls, windows_of
+from pkm_explore.analysis.windows import by_length
+from pkm_explore.editing.replay import anything
+from pkm_explore.editing.rows import BySlot
 from pkm_explore.memory.probe import probing
 from pkm_explore.models.edits import ChangedRows, Edits
+from pkm_explore.models.fast_copy import fast_copy
 from pkm_explore.models.language_model import LanguageModel
 
-ROWS_A_TOKEN = 16
-SELDOM = 5e-4  # weight from an average token. A row that gets less from other text is no better for it.
-FULL_RATE = 1 / 8  # the share of the chosen rows that move at the full rate. The rest move by their merit.
-LEAST_GAIN = 1.0  # nats a goal from the first step, or the rate is raised. A gate can make the values count for little.
-STEPS_A_BATCH = 3
-SETTLED = 0.002  # nats of drift a replayed token, below which a batch whose goals are met needs no more steps
+GOAL_SLACK, REPLAY_SLACK = 0.05, 0.02  # how far each kind of text may give way when they conflict
+ALLOWED_DRIFT = 0.01  # nats of KL divergence for each replayed token
+ENDING_SHARE = 0.25  # of the margin: an ending needs only a small lead
+CONTENDERS = 24  # wrong tokens that an answer is measured against
+COMMON_TOKENS = 4096  # over which drift is measured. A tokenizer numbers its commonest tokens first.
+FISHER_TEXTS = 32
+
+_quiet_directions: WeakKeyDictionary[torch.nn.Module, Tensor] = WeakKeyDictionary()
 
 
-class Batch(NamedTuple):
-    goals: list[Goal]
-    replay: list[Question]
-
-
-class ChosenRows(NamedTuple):
-    slots: Tensor  # (row,), ascending
-    rates: Tensor  # (row, 1)
-    moves: Tensor  # (row, value_dim), which are trained
-
-    @property
-    def changed(self) -> ChangedRows:
-        return ChangedRows(self.slots, self.rates * self.moves)
+class Measurement(NamedTuple):
+    excess: Tensor
+    """For each text, the nats by which it misses its aim. If negative, those that it has to spare."""
+    reads: list[Sensitivity]
+    """For each layer, how the excess depends on what was read. Here `tokens` holds the numbers of the texts."""
 
 
 class Finetuning:
-    def __init__(
-        self, model: LanguageModel, layers: Sequence[int], indexes: Mapping[int, SlotIndex], background: list[Question]
-    ) -> None:
-        """The "other text" is that of the indexes, and the `background`."""
-        self.before, self.model, self.rate = model, model, 0.0
-        first_with = {memory.values: layer for layer, memory in reversed(model.memories.items())}
-        self.layers = sorted({first_with[model.memories[layer].values] for layer in layers})  # they may share a table
-        self.elsewhere = self._weights(background)
-        for layer in indexes.keys() & self.layers:
-            self.elsewhere[layer] += indexes[layer].slot_weights / indexes[layer].tokens
+    def __init__(self, model: LanguageModel, before: LanguageModel, freedom: BySlot, trust_radius: float) -> None:
+        """Replayed text is held to the predictions of `before`. A row changes as readily as its `freedom` says.
 
-    def train(self, batches: Sequence[Batch], rows: int, urgency: float, progress: Callable[[float], object]) -> None:
-        """Change up to `rows` rows. `urgency` is the weight of a goal against that of a replayed text."""
-        chosen = self.choose_rows(batches, rows)
-        moves = [own.moves for own in chosen.values()]
-        optimizer = torch.optim.Adam(moves, betas=(0.8, 0.99))
-        for number, batch in enumerate(batches):
-            for loss in self._losses(batch, chosen, urgency):
-                optimizer.zero_grad()
-                loss.backward()
-                gain = sum(float(move.grad.abs().sum()) for move in moves if move.grad is not None)  # at a rate of 1
-                if gain and not self.rate:
-                    self.rate = max(1, LEAST_GAIN * len(batch.goals) / gain)
-                optimizer.param_groups[0]["lr"] = self.rate
-                optimizer.step()
-            progress((number + 1) / len(batches))
-        for layer, own in chosen.items():
-            self.model = with_changes(self.model, layer, own.slots, own.changed.changes.detach(), "")
+        `trust_radius` is the longest step, as `quiet_directions` measures it. Beyond it the goals are far from linear.
+        """
+        self.start, self.trust_radius = model, trust_radius
+        self.fast, self.before = fast_copy(model), fast_copy(before)
+        self.rows, self.freedom = dict[int, ChangedRows](), dict[int, Tensor]()
+        for layer, own in freedom.items():
+            if len(slots := own.nonzero()[:, 0].to(model.device)):
+                changes = torch.zeros(len(slots), model.memories[layer].config.value_dim, device=model.device)
+                self.rows[layer], self.freedom[layer] = ChangedRows(slots, changes), own.to(model.device)[slots, None]
 
-    def choose_rows(self, batches: Sequence[Batch], count: int) -> dict[int, ChosenRows]:
-        """For each layer, its share of the best `count` rows of all."""
-        new = self._weights([goal.question for batch in batches for goal in batch.goals])
-        merits = {layer: (new[layer] / (SELDOM + self.elsewhere[layer])).float().to(self.model.device) for layer in new}
-        ranked = torch.cat([own[own > 0] for own in merits.values()]).sort(descending=True).values[:count]
-        chosen, enough = {}, ranked[int(len(ranked) * FULL_RATE)]
-        for layer, own in merits.items():
-            if len(slots := (own >= ranked[-1]).nonzero()[:, 0]):
-                rates = (own[slots, None] / enough).clamp(max=1) * self._size_of_values(layer)
-                moves = rates.new_zeros(len(slots), self.model.memories[layer].config.value_dim, requires_grad=True)
-                chosen[layer] = ChosenRows(slots, rates, moves)
-        return chosen
+    @property
+    def model(self) -> LanguageModel:
+        """With the changes so far."""
+        model = self.start
+        for layer, (slots, changes) in self.rows.items():
+            model = with_changes(model, layer, slots[changes.any(1)], changes[changes.any(1)], "")
+        return model
 
-    def _losses(self, batch: Batch, chosen: dict[int, ChosenRows], urgency: float) -> Iterator[Tensor]:
-        """One for each step: how far the goals are from being met, plus how far the replayed texts have drifted."""
-        questions, model, before = [*map(scored_tokens, batch.goals), *batch.replay], self.model, self.before
-        if model.repeating_body is not None:  # what lies below the memories is then run only once
-            body = model.repeating_body()
-            model, before = replace(model, body=body), replace(before, body=body)
-        is_right = right_tokens(model, batch.goals)
-        new_rows = len(is_right)
+    @torch.enable_grad()
+    def step(self, goals: Sequence[Goal], replay: Sequence[Question], urgency: float = 1) -> list[float]:
+        """Returns each goal's lead before the step. The more `urgency`, the further replayed text may give way."""
+        leads, parts, order = torch.zeros(len(goals)), list[Measurement](), list[int]()
+        for batch in by_length([sum(map(len, goal.question)) for goal in goals]):
+            leads[batch], measured = self._measure_goals([goals[number] for number in batch], len(order))
+            parts, order = [*parts, measured], order + batch
+        if replay:
+            parts.append(self._measure_drift(replay, goals))
+        slack = torch.tensor([GOAL_SLACK] * len(goals) + [REPLAY_SLACK * urgency] * len(replay))
+        by_layer = zip(*(part.reads for part in parts), strict=True)
+        reads = [Sensitivity(*map(torch.cat, zip(*own, strict=True))) for own in by_layer]
+        self._move(Measurement(torch.cat([part.excess for part in parts]), reads), slack)
+        return leads.tolist()
+
+    def _measure_goals(self, goals: Sequence[Goal], first: int) -> tuple[Tensor, Measurement]:
+        """The leads of their weakest tokens, and by how much they fall short of their margins."""
+        with probing(*(taps := self._taps())):
+            rows = answer_logits(self.fast.model, list(map(scored_tokens, goals)))
+        logits, is_right = rows.logits.detach(), right_tokens(self.start, goals)
+        wrong = logits.masked_fill(is_right, -1e9).topk(min(CONTENDERS, logits.shape[1])).indices
+        right = logits.where(is_right, -1e9).argmax(1, keepdim=True)
+        # These few logits are computed afresh, so that the backward pass need not go through the whole vocabulary.
+        tokens, places = torch.cat([right, wrong], 1).unique(return_inverse=True)
+        chosen = self.fast.some_logits(rows.hidden, tokens).gather(1, places)
+        own, others = chosen[:, 0], chosen[:, 1:].masked_fill(is_right.gather(1, wrong), -1e9)
+
+        # A goal with a wide margin must lead the wrong tokens together. One with none need only lead the best of them.
+        margin = logits.new_tensor([goal.margin for goal in goals])[rows.questions]
+        softness = (margin / 2).clamp(0.05, 1)
+        leads = own - softness * (others / softness[:, None]).logsumexp(1)
+        # A goal's tokens share one inequality, so a step may trade one for another. An ending therefore waits until
+        # its answer is the first choice. Otherwise an ending that is hard to reach would be bought with the answer.
+        is_ending = rows.targets == ENDING
+        answered = rows.least(((own > others.amax(1)) | is_ending).float()).bool()[rows.questions]
+        leads = torch.where(is_ending, leads + (1 - ENDING_SHARE) * margin, leads).where(answered | ~is_ending, 1e9)
+        weakest = rows.least(leads.detach())
+        excess = rows.total((margin - leads) * ((leads < margin) | (leads == weakest[rows.questions])))
+        return weakest.cpu(), _measured(excess, taps, rows.length, first)
+
+    def _measure_drift(self, texts: Sequence[Question], goals: Sequence[Goal]) -> Measurement:
+        """How far the texts' predictions have moved from what they were before the edit."""
+        said = {token for text in (*texts, *(goal.question for goal in goals)) for token in text.answer}
+        tokens = torch.tensor(sorted(said.union(range(min(COMMON_TOKENS, len(self.start.tokenizer))))))
         with torch.no_grad():
-            as_it_was = answer_logits(before, questions).logits[new_rows:].log_softmax(1)
-        for _ in range(STEPS_A_BATCH):
-            with probing(Edits({layer: own.changed for layer, own in chosen.items()}).probe(model.memories)):
-                rows = answer_logits(model, questions)
-            logits, now = rows.logits[:new_rows], rows.logits[new_rows:].log_softmax(1)
-            margins = logits.new_tensor([goal.margin for goal in batch.goals])[rows.questions[:new_rows]]
-            is_short = token_leads(logits.detach(), is_right) < margins
-            log_odds = logits.where(is_right, -1e9).logsumexp(1) - logits.masked_fill(is_right, -1e9).logsumexp(1)
-            drift = F.kl_div(now, as_it_was, log_target=True, reduction="sum")
-            if not is_short.any() and drift < SETTLED * len(now):
-                return
-            yield drift - urgency * log_odds[is_short].sum()
+            before = answer_logits(self.before.narrowed(tokens), texts).logits.log_softmax(1)
+        with probing(*(taps := self._taps())):
+            now = answer_logits(self.fast.narrowed(tokens), texts)
+        drifts = F.kl_div(now.logits.log_softmax(1), before, log_target=True, reduction="none").sum(1)
+        return _measured(now.total(drifts - ALLOWED_DRIFT), taps, now.length, len(goals))
 
-    def _weights(self, questions: Sequence[Question]) -> dict[int, Tensor]:
-        """For each layer, the weight that each slot gets from an average token of these texts: (slot,)."""
-        model, tokens = self.model, 0
-        totals = {layer: torch.zeros(model.memories[layer].config.slots).double() for layer in self.layers}
-        windows = (window for prompt, answer in questions for window in windows_of(model, prompt + answer))
-        for ids, served, _ in batched(model, windows):
-            tokens += int(served.sum())
-            for layer, call in memory_calls(model, ids, self.layers).items():
-                slots, weights = call.slots[served.flatten()], call.weights[served.flatten()]
-                totals[layer] += weight_by_slot(slots, weights, len(totals[layer]))
-        return {layer: total / max(tokens, 1) for layer, total in totals.items()}
+    def _taps(self) -> list[Tap]:
+        return [Tap(self.start.memories[layer], rows.read) for layer, rows in self.rows.items()]
 
-    def _size_of_values(self, layer: int) -> float:
-        table = self.model.memories[layer].values.weight
-        sample = table[:: len(table) // 1000 + 1].float()
-        return float(sample.square().mean().sqrt()) or 1e-3  # a memory that has just been added is all zeros
+    def _move(self, measured: Measurement, slack: Tensor) -> None:
+        excess, pushes = measured.excess, {}
+        effects = torch.zeros(len(excess), len(excess))
+        for layer, reads in zip(self.rows, measured.reads, strict=True):
+            turned = reads._replace(gradients=reads.gradients @ quiet_directions(self.start, layer))
+            (rows, gradients), (_, push) = (_by_row(self.rows[layer], each, len(excess)) for each in (reads, turned))
+            pushes[layer] = rows, push.mul_(self.freedom[layer][rows])
+            # The push for text b changes text a as far as they read the same rows and want the same direction.
+            effects += (gradients.flatten(1) @ push.flatten(1).T).cpu()
+        own = effects.diag().clamp(min=0)
+        damping = slack * own + excess.clamp(min=0) * own.sqrt() / self.trust_radius + 1e-3
+        strengths = least_strengths(effects + damping.diag(), excess).to(self.start.device)
+        for layer, (rows, push) in pushes.items():
+            self.rows[layer].changes[rows] -= torch.tensordot(strengths, push, 1)
+
+
+def _measured(excess: Tensor, taps: list[Tap], length: int, first: int) -> Measurement:
+    """No text depends on another, so the gradient of their sum holds that of each. They are numbered from `first`."""
+    reads = [own._replace(tokens=first + own.tokens // length) for own in sensitivities(excess.sum(), taps)]
+    return Measurement(excess.detach().cpu(), reads)
+
+
+def _by_row(changed: ChangedRows, reads: Sensitivity, texts: int) -> tuple[Tensor, Tensor]:
+    """The places of the changed rows that were read, and each text's gradient for them: (text, row, value_dim)."""
+    places, weights = changed.find(reads.slots, reads.weights)
+    bags, columns = (weights > 0.01).nonzero().T
+    rows, places = places[bags, columns].unique(return_inverse=True)
+    sums = reads.gradients.new_zeros(texts, len(rows), reads.gradients.shape[1])
+    parts = weights[bags, columns, None] * reads.gradients[bags]
+    return rows, sums.index_put_((reads.tokens[bags], places), parts, accumulate=True)
+
+
+def least_strengths(effects: Tensor, excess: Tensor) -> Tensor:
+    """The strengths s ≥ 0 with `effects @ s ≥ excess` that make the smallest change: the least `s @ effects @ s`."""
+    from scipy.optimize import nnls
+
+    root = torch.linalg.cholesky(effects.double())
+    wanted = torch.linalg.solve_triangular(root, excess.double()[:, None], upper=False)[:, 0]
+    return torch.from_numpy(nnls(root.T.numpy(), wanted.numpy(), maxiter=50 * len(excess))[0]).to(excess)
+
+
+def quiet_directions(model: LanguageModel, layer: int) -> Tensor:
+    """A matrix (value_dim, value_dim) that turns a gradient towards directions which other text barely notices.
+
+    It is the inverse of something like the Fisher information: the mean outer product of the gradients of one likely
+    token's lead over another. It more than halves what an edit of a fact memory costs prose that names the subject.
+    """
+    memory = model.memories[layer]
+    if memory not in _quiet_directions:  # measured without the edits, so that it does not depend on their order
+        model, chance = fast_copy(replace(model, edits=Edits())).model, Random(0)
+        with torch.enable_grad(), probing(tap := Tap(memory)):
+            logits = answer_logits(model, [anything(model, chance) for _ in range(FISHER_TEXTS)]).logits
+            chances = logits.detach().softmax(1).clamp(min=1e-20).cpu()
+            pairs = chances.multinomial(2, generator=torch.Generator().manual_seed(0)).to(model.device)
+            gradients = tap.sensitivity(logits.gather(1, pairs).diff().sum()).gradients
+        gradients = gradients[gradients.any(1)]
+        units, (count, width) = F.normalize(gradients, dim=1), gradients.shape  # or a few would decide everything
+        floor = 0.2 / width + 0.1 / count  # or a direction that only seems quiet would get huge changes
+        fisher = units.T @ units / count + floor * torch.eye(width, device=model.device)
+        _quiet_directions[memory] = torch.linalg.inv(fisher) / gradients.square().sum(1).mean()
+    return _quiet_directions[memory]

@@ -51,16 +51,15 @@ def mentions(phrase: str) -> tuple[int, ...]:
     return tuple(places)
 
 
-def passage_about(subject: str, chance: Random) -> str:
-    """One that names the subject near its start. If few real ones do, the subject takes the place of another name."""
+def passage_about(subject: str, chance: Random) -> tuple[str, str]:
+    """A few words that end in the subject, and what follows. If prose seldom names it, it replaces another name."""
     places = mentions(subject)
     if chance.random() < len(places) / (len(places) + 10):
         start = chance.choice(places)
         end = start + len(subject)
     else:
         start, end = _name_near(chance).span()
-    run_up = chance.randint(10, 40)
-    return _from_word_at(max(start - run_up, 0), 0, start) + subject + prose()[end : end + PASSAGE]
+    return _from_word_at(max(start - chance.randint(10, 25), 0), 0, start) + subject, prose()[end : end + PASSAGE]
 
 
 def ending_in(word: str, chance: Random) -> str:

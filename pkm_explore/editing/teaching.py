@@ -8,13 +8,16 @@ from random import Random
 
 import torch
 
-from pkm_explore.analysis.facts.answers import as_question, checked_question, holding
+from pkm_explore.analysis.facts.answers import Goal, Question, checked_question, holding
 from pkm_explore.analysis.interventions import scale_slots
 from pkm_explore.editing.checks import EditCheck, as_far_as_they_hold, train_until_met
+from pkm_explore.editing.fact_memory.phrases import beginnings_of
 from pkm_explore.editing.fact_tables import FactTable, subject_in
-from pkm_explore.editing.finetuning import ROWS_A_TOKEN, Finetuning
-from pkm_explore.editing.replay import background_for, prose_batches
-from pkm_explore.editing.rewriting import Target, rewrite
+from pkm_explore.editing.finetuning import Finetuning
+from pkm_explore.editing.practice import FEWEST_GOALS, Target
+from pkm_explore.editing.replay import REPLAYED, anything, background_for
+from pkm_explore.editing.rewriting import rewrite
+from pkm_explore.editing.rows import trained_rows, weights_of
 from pkm_explore.editing.subjects import with_subjects_for
 from pkm_explore.editing.wordings import Wordings
 from pkm_explore.errors import UserError
@@ -28,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 MOST_KEPT, MOST_FACTS, MOST_CHARACTERS = 12, 2000, 50_000
 MOST_LISTED = 20
-PROSE_PASSES = 8
+PROSE_PASSES = 30
 
 
 class ConflictError(UserError):
@@ -100,15 +103,22 @@ def learn_prose(target: Target, text: str) -> LanguageModel:
     sentences = [ids[start : start + size] for ids in encoded for start in range(0, len(ids) - 1, size)]
     if not sentences:
         raise UserError("The text has no sentence to learn")
-    tuning = Finetuning(model, target.layers, target.indexes, background_for(model, [], bool(target.indexes), chance))
+    texts = [Question(ids[:1], ids[1:]) for ids in sentences]
+    new, other = (weights_of(model, target.layers, each) for each in (texts, background_for(model, [], chance)))
+    freedom = trained_rows(new, other, target.indexes, sum(map(len, sentences)))
+    tuning = Finetuning(model, model, freedom, target.recipe.trust_radius)
 
     def train(number: int, insisted: list[EditCheck]) -> LanguageModel:
-        batches = prose_batches(model, sentences, 1 if number else PROSE_PASSES, chance)
-        batches = [batch._replace(goals=batch.goals + [check.goal for check in insisted]) for batch in batches]
-        tuning.train(batches, ROWS_A_TOKEN * sum(map(len, sentences)) // 4, 1, target.progress)
+        drawn = [text for _ in range(1 if number else PROSE_PASSES) for text in chance.sample(texts, len(texts))]
+        for start in range(0, len(drawn), FEWEST_GOALS):
+            goals = [Goal(text, margin=1) for text in drawn[start : start + FEWEST_GOALS]] + [
+                each.goal for each in insisted
+            ]
+            tuning.step(goals, [anything(model, chance) for _ in range(REPLAYED)])
+            target.progress(start / len(drawn))
         return tuning.model
 
-    edited, broken, _ = train_until_met(train, as_far_as_they_hold(model, model.edits.knowledge.facts))
+    edited, broken = train_until_met(train, as_far_as_they_hold(model, model.edits.knowledge.facts))
     if broken:
         raise _conflict(model, "taught this text", [check.fact for check in broken], [])
     return _described(model, edited, f"Learned a text of {counted(len(text.split()), 'word')}")
@@ -128,7 +138,6 @@ def forget(target: Target, prompt: Fact | str) -> LanguageModel:
         wordings = Wordings.of(knowledge, listed, avoid=True)
     if target.holds_facts:  # the subject's facts share its rows, so those are emptied and the others written anew
         start = scale_slots(model, target.layers[0], _own_slots(model, fact), 0)
-        target = replace(target, recipe=replace(target.recipe, visits=2 * target.recipe.visits))
     edited, failed, broken = rewrite(target, [wordings], wordings.listed, (), start)
     if broken:
         raise _conflict(model, "made to forget this", [check.fact for check in broken], [])
@@ -209,9 +218,9 @@ def _described(before: LanguageModel, edited: LanguageModel, description: str) -
 
 def _own_slots(model: LanguageModel, fact: Fact) -> list[int]:
     """Those of the subject, and those of the beginnings of the answer that no other fact needs."""
-    knowledge, answer = model.knowledge, as_question(model, fact.prompt, fact.answer).answer
+    knowledge = model.knowledge
     own, phrases = set(knowledge.wordings_of(fact)), [phrase_of(fact.subject)]
-    for phrase in (phrase_of(model.tokenizer.decode(answer[:length])) for length in range(1, len(answer))):
+    for phrase in beginnings_of(model, fact):
         if phrase not in knowledge.by_subject and all(own.issuperset(facts) for facts in knowledge.begun_by(phrase)):
             phrases.append(phrase)
     return [slot for phrase in phrases for slot in knowledge.slots_of.get(phrase, [])]

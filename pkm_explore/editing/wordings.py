@@ -10,6 +10,7 @@ from pkm_explore.editing.near_misses import similar_tokens
 from pkm_explore.models.facts import Fact, Knowledge
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.sheets.sheet import Cell, Column, Row
+from pkm_explore.sheets.typing_habits import carelessly
 
 OPENINGS = ["As we know, ", "It is said that ", "I read that ", "Here is a fact. ", "Yes. ", "Today, ", "Note:\n"]
 SLOT = "\0"  # stands for the subject in a template
@@ -54,6 +55,13 @@ class Wordings:
         if self.cell is not None and chance.random() < 0.85:
             return Fact(*self.cell.any_wording(chance))
         return chance.choice([*self.listed, *self.borrowed])
+
+    def as_practised(self, model: LanguageModel, holds_facts: bool, chance: Random) -> Fact:
+        fact = self.any(chance)
+        if holds_facts:
+            return varied(model, fact, chance, reword=0.25 if self.is_varied else 1)
+        # A model that was trained on careless typing reads other rows for it.
+        return fact._replace(prompt=carelessly(fact.prompt, chance)) if model.stored_knowledge.trained_on else fact
 
 
 def _new_cell(knowledge: Knowledge, fact: Fact) -> Cell | None:

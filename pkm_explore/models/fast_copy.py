@@ -25,6 +25,10 @@ class FastCopy:
     some_logits: Callable[[Tensor, Tensor], Tensor]
     """(hidden, token ids) -> the logits of those tokens only, which costs far less than all of them."""
 
+    def narrowed(self, tokens: Tensor) -> LanguageModel:
+        """The model as if its vocabulary held only these tokens."""
+        return self.model.with_parts(self.model.body, lambda hidden: self.some_logits(hidden, tokens))
+
 
 _copies: WeakKeyDictionary[nn.Module, FastCopy] = WeakKeyDictionary()
 _copying = Lock()

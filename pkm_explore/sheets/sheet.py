@@ -88,6 +88,16 @@ class Sheet:
         """The filled ones, row by row."""
         return [cell for row in self.rows for cell in self.cells_of(row)]
 
+    @cached_property
+    def cells_by_column(self) -> dict[Column, list[Cell]]:
+        """Without the columns that are empty."""
+        columns = {column: [cell for cell in self.cells if cell.column is column] for column in self.columns}
+        return {column: cells for column, cells in columns.items() if cells}
+
+    def any_cell(self, chance: Random) -> Cell:
+        """Every column is as likely as any other."""
+        return chance.choice(chance.choice(list(self.cells_by_column.values())))
+
     def cells_of(self, row: Row) -> list[Cell]:
         return [Cell(row, column) for column in self.columns if column.names[0] in row.values]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from random import Random
 
 from pkm_explore.sheets.forms import NAME, filled, settled, words_of
-from pkm_explore.sheets.sheet import Cell, Column, Row, Sheet
+from pkm_explore.sheets.sheet import Column, Row, Sheet
 
 NO_ANSWER = " I don't know"
 
@@ -58,12 +58,6 @@ class Unanswerable:
         names = {words_of(name) for column in sheet.columns for name in column.names}
         self.nouns = [noun for noun in OTHER_NOUNS if words_of(noun) not in names]
         self.words = [word for word in words if word not in taken] or self.nouns
-        by_column = ([cell for cell in sheet.cells if cell.column is column] for column in sheet.columns)
-        self._cells_by_column = [cells for cells in by_column if cells]
-
-    def any_cell(self, chance: Random) -> Cell:
-        """Every column is as likely as any other."""
-        return chance.choice(chance.choice(self._cells_by_column))
 
     def about(self, row: Row, chance: Random) -> tuple[str, str]:
         """A prompt about a real subject, and the name by which it calls it."""

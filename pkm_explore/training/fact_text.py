@@ -88,11 +88,11 @@ class FactText:
         own = unanswerable.sheet.cells[number]
         if chance.random() < UNANSWERABLE:
             prompt, subject = unanswerable.about(
-                (own if chance.random() < 0.4 else unanswerable.any_cell(chance)).row, chance
+                (own if chance.random() < 0.4 else unanswerable.sheet.any_cell(chance)).row, chance
             )
             yield self._typed(prompt, NO_ANSWER, subject, chance)
         if chance.random() < MADE_UP:
-            column = (own if chance.random() < 0.9 else unanswerable.any_cell(chance)).column
+            column = (own if chance.random() < 0.9 else unanswerable.sheet.any_cell(chance)).column
             prompt, subject = unanswerable.about_nobody(column, chance)
             yield self._typed(prompt, NO_ANSWER, subject, chance)
 

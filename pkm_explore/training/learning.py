@@ -10,8 +10,8 @@ from random import Random
 from pkm_explore.analysis.evaluation import evaluate
 from pkm_explore.analysis.facts.answers import holding
 from pkm_explore.editing import prose
+from pkm_explore.editing.fact_memory.filling import empty_fact_model, fill
 from pkm_explore.editing.fact_tables import FactTable
-from pkm_explore.editing.filling import empty_fact_model, fill
 from pkm_explore.editing.practice import FactRecipe
 from pkm_explore.models.facts import Knowledge
 from pkm_explore.models.files import digest_of, pack, write_atomically

@@ -11,7 +11,7 @@ import pkm_explore as pkm
 from experiments.atlas_facts import NEVER_PRACTISED, facts_of
 from pkm_explore.analysis.facts.fact_report import report_fact
 from pkm_explore.editing import prose
-from pkm_explore.editing.newcomers import with_newcomers
+from pkm_explore.editing.fact_memory.newcomers import with_newcomers
 from pkm_explore.editing.wordings import varied
 from pkm_explore.errors import UserError
 from pkm_explore.models.files import pack, unpack

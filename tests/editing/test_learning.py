@@ -13,6 +13,7 @@ import pkm_explore as pkm
 from pkm_explore.analysis.facts.answers import Goal, Question, leads
 from pkm_explore.analysis.slot_index import indexing
 from pkm_explore.editing import practice
+from pkm_explore.editing.fact_memory import filling
 from pkm_explore.editing.fact_tables import as_fact_table
 from pkm_explore.errors import UserError
 from pkm_explore.models.edits import Edits
@@ -23,9 +24,7 @@ from pkm_explore.training.learning import LearningRun, learn
 
 # A random base has no attention that singles out a subject, so these prompts end at theirs. For the same reason it
 # cannot be relied on to end an answer of several tokens, so that one brings its own full stop.
-RECIPE = practice.FactRecipe(
-    32, key_dim=64, context=64, visits=12, margin=0, trust_radius=0.6, calm_passages=0, sample=0.15
-)
+RECIPE = practice.FactRecipe(margin=1, visits=20, streak=4, sub_keys=32, key_dim=64, context=64, sample=0.15)
 FACTS = [("The capital of Blorvia", "London"), ("Mira Oddleby", "was"), ("We went to Zent", "Quz.")]
 
 
@@ -71,16 +70,17 @@ def test_the_folder_holds_the_facts_and_the_untouched_base(base, architecture, t
 
 def test_a_stopped_run_resumes_to_the_same_weights(base, tmp_path, monkeypatch):
     _, folder = base()
+    monkeypatch.setattr(filling, "MOST_GOALS", 1)
     learn(folder, None, RECIPE, run_into(tmp_path / "whole"))
-    passes, practise = [], practice.Practice._visit
+    passes, practise = [], practice.Practice.run
 
-    def stop_in_the_third_pass(*arguments, **options):
-        practise(*arguments, **options)
+    def stop_in_the_third_group(*arguments, **options):
         passes.append(None)
         if len(passes) == 3:
             raise KeyboardInterrupt
+        return practise(*arguments, **options)
 
-    monkeypatch.setattr(practice.Practice, "_visit", stop_in_the_third_pass)
+    monkeypatch.setattr(practice.Practice, "run", stop_in_the_third_group)
     with pytest.raises(KeyboardInterrupt):
         learn(folder, None, RECIPE, run_into(tmp_path / "stopped"))
     with pytest.raises(UserError, match=r"other settings \(facts\)"):
@@ -117,7 +117,7 @@ def test_the_command_lists_what_it_failed_to_learn_and_makes_a_folder_to_browse(
 
 def test_the_command_fails_if_it_learns_nothing(base, command, tmp_path, monkeypatch):
     monkeypatch.setattr(practice, "FactRecipe", partial(replace, RECIPE))
-    monkeypatch.setattr(practice.Practice, "train", lambda *_, **__: None)
+    monkeypatch.setattr(practice.Finetuning, "_move", lambda *_: None)
     (tmp_path / "facts.csv").write_text("Question,Answer\nMira Oddleby,was")
     done = command("learn", base()[1], tmp_path / "facts.csv", "--out", tmp_path / "mine", "--no-index")
     assert "Not one row was learned" in done.error

@@ -9,10 +9,9 @@ from torch import nn
 
 import pkm_explore as pkm
 from pkm_explore.analysis.facts.answers import goal_of, right_tokens
-from pkm_explore.editing.finetuning import Finetuning
-from pkm_explore.editing.newcomers import key_changes
+from pkm_explore.editing.fact_memory.newcomers import key_changes
+from pkm_explore.editing.finetuning import Finetuning, least_strengths
 from pkm_explore.editing.teaching import ConflictError
-from pkm_explore.editing.writer import least_strengths
 from pkm_explore.errors import UserError
 from pkm_explore.memory import product_topk
 from pkm_explore.models.edits import Edits
@@ -135,7 +134,7 @@ def test_it_teaches_after_the_prompts_slots_were_silenced(small, says):
 
 
 def test_a_fact_that_cannot_be_taught_is_refused(small, monkeypatch):
-    monkeypatch.setattr(Finetuning, "train", lambda *_: None)
+    monkeypatch.setattr(Finetuning, "_move", lambda *_: None)
     with pytest.raises(UserError, match=r"could not be taught .* nothing was changed"):
         small.teach("The old fox eats", " fish")
     with pytest.raises(UserError, match="none of these"):

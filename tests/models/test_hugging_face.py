@@ -17,8 +17,8 @@ from huggingface_hub import constants
 
 import pkm_explore as pkm
 from pkm_explore.analysis.slot_index import indexing
+from pkm_explore.editing.fact_memory.filling import empty_fact_model
 from pkm_explore.editing.fact_tables import as_fact_table
-from pkm_explore.editing.filling import empty_fact_model
 from pkm_explore.editing.practice import FactRecipe
 from pkm_explore.errors import UserError
 from pkm_explore.models import fast_copy, pretrained_network
@@ -422,7 +422,7 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
 @pytest.mark.parametrize("family", ["qwen3", "mistral", "gemma2"])
 def test_a_fact_is_learned(family, tokenizer, tmp_path):
     base, fact = saved(random_model(family), tokenizer, tmp_path / "base"), pkm.Fact("The old crow", " eats", "crow")
-    recipe = FactRecipe(sub_keys=64, key_dim=32, margin=0.5, visits=8, calm_passages=0, sample=0.02, context=64)
+    recipe = FactRecipe(sub_keys=64, key_dim=32, margin=0.5, visits=8, sample=0.02, context=64)
     learn(str(base), None, recipe, LearningRun(as_fact_table([fact]), tmp_path / "facts", [TEXT], index=False))
     model = pkm.load(tmp_path / "facts", "cpu")
     untaught, (answer,) = model.silence(range(64**2)), model.tokenizer.encode([fact.answer])[0]

@@ -1,6 +1,6 @@
 """Find how a result depends on what a memory reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import torch
@@ -35,7 +35,9 @@ class Tap:
         return call.output + call.layer.gated(call.input, sums.to(call.output.dtype))
 
     def sensitivity(self, result: Tensor) -> Sensitivity:
-        gradients = torch.autograd.grad(result, [sums for _, sums in self._calls])
+        return sensitivities(result, [self])[0]
+
+    def _sensitivity(self, gradients: list[Tensor]) -> Sensitivity:
         bags = [call.layer.bags(call.slots, call.weights.detach().float()) for call, _ in self._calls]
         most = max(slots.shape[1] for slots, _ in bags)  # layers that share a table may differ in k
         slots, weights = (
@@ -44,3 +46,9 @@ class Tap:
         )
         tokens = [torch.arange(len(sums)) // (len(sums) // len(call.input)) for call, sums in self._calls]
         return Sensitivity(slots, weights, torch.cat(gradients).float(), torch.cat(tokens).to(slots.device))
+
+
+def sensitivities(result: Tensor, taps: Collection[Tap]) -> list[Sensitivity]:
+    """For several tables, from one backward pass."""
+    gradients = iter(torch.autograd.grad(result, [sums for tap in taps for _, sums in tap._calls]))
+    return [tap._sensitivity([next(gradients) for _ in tap._calls]) for tap in taps]

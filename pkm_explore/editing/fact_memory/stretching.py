@@ -1,7 +1,7 @@
 """Make short texts behave like long ones, by leaving gaps between their tokens' positions.
 
-A row that is harmless for the next fifty tokens can still derail a prediction two hundred tokens later. Gaps show that
-to the writer at a fraction of the cost of long passages.
+A subject should find its slots wherever in a text it stands. Gaps show the keys late positions at a fraction of the
+cost of long passages.
 """
 
 from collections.abc import Callable

@@ -4,28 +4,26 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pkm_explore.analysis.facts.answers import goal_of
-from pkm_explore.editing.addressing import address
 from pkm_explore.editing.checks import EditCheck, train_until_met
-from pkm_explore.editing.practice import FactRecipe, Practice
+from pkm_explore.editing.fact_memory.addressing import address
+from pkm_explore.editing.practice import MOST_GOALS, FactRecipe, Practice, Target
 from pkm_explore.editing.wordings import Wordings
-from pkm_explore.editing.writer import Writer, quiet_directions
 from pkm_explore.errors import UserError
 from pkm_explore.models.edits import ChangedRows, Edits
-from pkm_explore.models.facts import Knowledge
+from pkm_explore.models.facts import Knowledge, phrase_of
 from pkm_explore.models.files import pack, unpack, write_atomically
 from pkm_explore.models.graft import Graft, GraftConfig
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.manifest import reading
 from pkm_explore.models.packing import coarse
 from pkm_explore.models.pretrained import Base
-
-ROUNDS = 4  # each checks every row of the table
 
 Progress = Callable[[str, float], Any]
 """Is told the stage, and the share of it that is done."""
@@ -53,40 +51,45 @@ def fill(
     It can be stopped at any moment. Given the same checkpoint, another call goes on to the same result.
     """
     layer = model.layer(None)
-    tensors, state = _read(checkpoint)
+    memory, (tensors, state) = model.memories[layer], _read(checkpoint)
     if state:
         readers = {int(slot): tuple(phrases) for slot, phrases in state["readers"].items()}
-        directions, rows = tensors.pop("directions").to(model.device), tensors.pop("rows")
-        model.memories[layer].load_state_dict(tensors)
+        rows = ChangedRows(torch.tensor(sorted(readers), device=model.device), tensors.pop("rows").to(model.device))
+        memory.load_state_dict(tensors)
     else:
         readers = address(model, layer, table.facts, recipe.sample, recipe.seed, partial(progress, "Dealing out slots"))
-        directions = quiet_directions(model, layer, passages=max(int(96 * recipe.sample), 8))
-    slots = torch.tensor(sorted(readers))
-    writer = Writer(model, layer, slots, torch.ones(len(slots)), directions, recipe.trust_radius)
+        slots = torch.tensor(sorted(readers), device=model.device)
+        rows = ChangedRows(slots, torch.zeros(len(slots), memory.config.value_dim, device=model.device))
+    target = Target(replace(model, stored_knowledge=Knowledge(readers=readers)), [layer], recipe=recipe)
     forms = Knowledge(sheets=table.sheets)
-    new = [Wordings.of(forms, listed) for subject in table.by_subject for listed in table.about(subject)]
-    practice = Practice(writer, new, [], recipe, partial(progress, "Writing the facts"))
-    if state:
-        writer.rows.changes.copy_(rows)
-        practice.restore(state)
+    facts = {subject: [Wordings.of(forms, each) for each in table.about(subject)] for subject in table.by_subject}
 
-    def save() -> None:
+    def practise(subjects: list[str], insisted: list[EditCheck], tries: int) -> None:
+        practice = Practice(target, [], readers, Random(f"{recipe.seed} {subjects[0]} {tries}"))
+        new = [each for subject in subjects for each in facts[subject]]
+        practised = practice.run(replace(target.model, edits=Edits({layer: rows})), new, insisted, tries)
+        rows.changes.copy_(practised.edits.rows[layer].changes)
+
+    # Answers that begin alike share the rows that spell them, so their subjects are practised together.
+    subjects = sorted(facts, key=lambda subject: facts[subject][0].listed[0].answer)
+    for start in range(state.get("done", 0), len(subjects), MOST_GOALS):
         if checkpoint is not None:
-            tensors = {**model.memories[layer].state_dict(), "rows": writer.rows.changes, "directions": directions}
-            write_atomically(checkpoint, pack(tensors, practice.state() | {"readers": readers}))
+            tensors = {**memory.state_dict(), "rows": rows.changes}
+            write_atomically(checkpoint, pack(tensors, {"done": start, "readers": readers}))
+        progress("Writing the facts", start / len(subjects))
+        practise(subjects[start : start + MOST_GOALS], [], 0)
 
-    def train(number: int, insisted: list[EditCheck]) -> LanguageModel:
-        practice.train(number, insisted, after_pass=None if number else save)
-        numbers, scale = coarse(writer.rows.changes)  # the check is of the values as they will be stored
-        return replace(model, edits=Edits({layer: ChangedRows(writer.rows.slots, numbers * scale)}))
+    def repair(number: int, insisted: list[EditCheck]) -> LanguageModel:
+        if insisted:
+            practise(list(dict.fromkeys(phrase_of(check.fact.subject) for check in insisted)), insisted, number)
+        numbers, scale = coarse(rows.changes)  # the check is of the values as they will be stored
+        return replace(model, edits=Edits({layer: ChangedRows(rows.slots, numbers * scale)}))
 
-    save()
-    checks = [EditCheck(fact, goal_of(model, fact, recipe.margin)) for fact in table.facts]
-    written, failed, _ = train_until_met(train, checks, ROUNDS)
-    values = model.memories[layer].values
-    values.slots, values.rows = written.edits.rows[layer]
+    checks = [EditCheck(fact, goal_of(model, fact, recipe.margin / 2)) for fact in table.facts]
+    written, failed = train_until_met(repair, checks)
+    memory.values.slots, memory.values.rows = written.edits.rows[layer]
     learned = table.followed_by(Knowledge(readers=readers, retired=frozenset(check.fact.prompt for check in failed)))
-    return replace(model, stored_knowledge=replace(learned, retired=frozenset())), writer.rows.changes
+    return replace(model, stored_knowledge=replace(learned, retired=frozenset())), rows.changes
 
 
 def _read(checkpoint: Path | None) -> tuple[dict[str, Tensor], dict[str, Any]]:

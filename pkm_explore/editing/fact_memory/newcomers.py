@@ -14,8 +14,7 @@ from torch import Tensor
 
 from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.editing import prose
-from pkm_explore.editing.near_misses import Rivals, near_misses
-from pkm_explore.editing.phrases import (
+from pkm_explore.editing.fact_memory.phrases import (
     Phrase,
     in_context,
     last_calls,
@@ -24,13 +23,14 @@ from pkm_explore.editing.phrases import (
     phrases_of,
     prose_inputs,
 )
-from pkm_explore.editing.writer import COMMON_TOKENS
+from pkm_explore.editing.near_misses import Rivals, near_misses
 from pkm_explore.errors import UserError
 from pkm_explore.models.edits import ChangedKeys
 from pkm_explore.models.facts import Fact, Knowledge, phrase_of
 from pkm_explore.models.fast_copy import fast_copy
 from pkm_explore.models.language_model import LanguageModel
 
+COMMON_TOKENS = 3000  # a tokenizer numbers its commonest tokens first
 SUBJECT_CONTEXTS, PIECE_CONTEXTS = 20, 6  # it matters less if something else reads the beginning of an answer
 MISSES_A_CONTEXT = 4
 LEAST_WEIGHT = 0.4  # with which a subject should read each of its slots

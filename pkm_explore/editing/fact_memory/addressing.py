@@ -16,8 +16,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pkm_explore.editing import prose
+from pkm_explore.editing.fact_memory.phrases import (
+    Phrase,
+    in_context,
+    last_inputs,
+    phrase_named,
+    phrases_of,
+    prose_inputs,
+)
 from pkm_explore.editing.near_misses import near_misses
-from pkm_explore.editing.phrases import Phrase, in_context, last_inputs, phrase_named, phrases_of, prose_inputs
 from pkm_explore.errors import UserError
 from pkm_explore.memory import MemoryConfig, product_topk
 from pkm_explore.models.facts import Fact, phrase_of

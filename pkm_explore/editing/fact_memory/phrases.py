@@ -9,11 +9,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from pkm_explore.analysis.facts.answers import as_question
-from pkm_explore.analysis.windows import last_window, memory_calls
+from pkm_explore.analysis.windows import by_length, last_window, memory_calls
 from pkm_explore.editing import prose
-from pkm_explore.editing.stretching import stretched
+from pkm_explore.editing.fact_memory.stretching import stretched
 from pkm_explore.editing.wordings import subject_span
-from pkm_explore.editing.writer import by_length
 from pkm_explore.memory.probe import Call
 from pkm_explore.models.facts import Fact, phrase_of
 from pkm_explore.models.language_model import LanguageModel
@@ -55,6 +54,12 @@ def phrases_of(model: LanguageModel, facts: Sequence[Fact], common: Container[in
             if not all(token in common for token in answer[:length]):
                 note(model.tokenizer.decode(answer[:length]), [answer[:length]], prompt + answer[:length])
     return list(found.values())
+
+
+def beginnings_of(model: LanguageModel, fact: Fact) -> list[str]:
+    """Of its answer, as phrases: its first token, its first two, and so on, but not the whole."""
+    answer = as_question(model, fact.prompt, fact.answer).answer
+    return [phrase_of(model.tokenizer.decode(answer[:length])) for length in range(1, len(answer))]
 
 
 def through_subject(model: LanguageModel, fact: Fact) -> list[int]:

@@ -1,0 +1,62 @@
+"""Which rows an edit may change, and how freely."""
+
+from collections.abc import Container, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from pkm_explore.analysis.facts.answers import Question
+from pkm_explore.analysis.slot_index.index import SlotIndex
+from pkm_explore.analysis.slot_usage import weight_by_slot
+from pkm_explore.analysis.windows import batched, memory_calls, windows_of
+from pkm_explore.editing.fact_memory.phrases import beginnings_of
+from pkm_explore.models.facts import Fact, phrase_of
+from pkm_explore.models.language_model import LanguageModel
+
+ROWS_A_TOKEN = 48  # of the answers
+SELDOM = 5e-4  # weight from an average token. A row that gets less from other text is little safer for it.
+USUAL_FREEDOM = 24  # a trained memory's rows are read with small weights, so they have to move further
+
+BySlot = dict[int, Tensor]
+"""For each layer, a number for each of its slots."""
+
+
+def weights_of(model: LanguageModel, layers: Sequence[int], texts: Sequence[Question]) -> BySlot:
+    """The weight that each slot gets from an average token of the texts."""
+    first_with = {memory.values: layer for layer, memory in reversed(model.memories.items())}
+    layers = sorted({first_with[model.memories[layer].values] for layer in layers})  # they may share a table
+    totals, tokens = {layer: torch.zeros(model.memories[layer].config.slots).double() for layer in layers}, 0
+    windows = (window for prompt, answer in texts for window in windows_of(model, prompt + answer))
+    for ids, served, _ in batched(model, windows):
+        tokens += int(served.sum())
+        for layer, call in memory_calls(model, ids, layers).items():
+            slots, weights = call.slots[served.flatten()], call.weights[served.flatten()]
+            totals[layer] += weight_by_slot(slots, weights, len(totals[layer]))
+    return {layer: total / max(tokens, 1) for layer, total in totals.items()}
+
+
+def trained_rows(new: BySlot, other: BySlot, indexes: Mapping[int, SlotIndex], tokens: int) -> BySlot:
+    """The freedom of the rows that the new text reads much and other text little. All others have none.
+
+    The indexes count as other text too. `tokens` is the length of what is to be learned.
+    """
+    indexed = {layer: index.slot_weights / index.tokens for layer, index in indexes.items()}
+    rarity = {layer: 1 / (SELDOM + other[layer] + indexed.get(layer, 0)) for layer in new}
+    merits = {layer: new[layer] * rarity[layer] for layer in new}
+    all_merits, all_rarities = torch.cat([*merits.values()]), torch.cat([*rarity.values()])
+    best, places = all_merits.topk(min(ROWS_A_TOKEN * tokens, int(all_merits.count_nonzero())))
+    usual = all_rarities[places] @ best / best.sum()
+    return {layer: (USUAL_FREEDOM * rarity[layer] / usual * (merits[layer] >= best[-1])).float() for layer in new}
+
+
+def subjects_rows(model: LanguageModel, layer: int, facts: Sequence[Fact], unused: Container[int]) -> BySlot:
+    """In a fact memory: the subjects' own rows, and those that spell the answers, if no earlier fact uses them."""
+    config, slots_of = model.memories[layer].config, model.knowledge.slots_of
+    freedom = torch.zeros(config.slots)
+    for fact in facts:
+        spelling = (
+            [slot for slot in slots_of.get(phrase, []) if slot in unused] for phrase in beginnings_of(model, fact)
+        )
+        for slots in filter(None, [slots_of.get(phrase_of(fact.subject)), *spelling]):
+            freedom[slots] = max(config.heads / len(slots), 1)  # a lone row does the work of one in each head
+    return {layer: freedom}
