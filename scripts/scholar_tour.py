@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pkm_explore as pkm
 from app.examples import SCHOLAR_TOUR, VOYAGE, Example
-from pkm_explore.analysis.facts.attribution import Located
+from pkm_explore.analysis.facts.attribution import SELDOM, Located
 from pkm_explore.analysis.reading.token_report import report_token
 from pkm_explore.models.facts import Fact
 from pkm_explore.sheets.unanswerable import NO_ANSWER
@@ -54,7 +54,8 @@ def _capital_to_show(model: pkm.Model) -> tuple[Fact, list[Located]]:
     for fact in sorted(_capitals(model), key=tokens):
         slots = model.locate(fact.prompt, fact.answer)
         is_called_up = fact.answer.startswith(model.predict(_through_subject(fact), 1)[0][0])
-        if is_called_up and slots and model.silence(slots).knows([fact]) == [False]:
+        reads = [model.indexes[layer].reads[slot] / model.indexes[layer].tokens for layer, slot, _ in slots]
+        if is_called_up and slots and max(reads) <= SELDOM and model.silence(slots).knows([fact]) == [False]:
             return fact, slots
     raise SystemExit("Silencing removes none of these capitals, so the tour has nothing to show")
 

@@ -1,18 +1,19 @@
 """What Facts finds out about one question, for a memory that was written and for one that was trained."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
 from pkm_explore.analysis.facts.answers import as_question
-from pkm_explore.analysis.facts.attribution import SELDOM, Located, answer_scores, locate
+from pkm_explore.analysis.facts.attribution import LEAST_NATS, Located, answer_scores
 from pkm_explore.analysis.facts.fact_report import FactReport, Said, brief_answers, facts_about, report_fact
 from pkm_explore.analysis.slot_index.slots import Slots
 from pkm_explore.api import Model
 from pkm_explore.editing.subjects import subject_of
 
-MOST_LOCATED, LEAST_NATS = 16, 0.5
+MOST_LOCATED = 16
 
 
 class Answered(NamedTuple):
@@ -35,6 +36,9 @@ def answered(model: Model, original: Model, layer: int, prompt: str) -> Answered
     sources: list[Located] = []
     if model.indexes and any(fact.answer == report.answer for fact in report.related):
         sources = located(model, original, prompt, report.answer)
+    if sources:  # silencing a whole trained memory leaves nonsense, against which every token seems to matter
+        by_token = _by_token(model, prompt, sources, len(report.attribution.tokens))
+        report = replace(report, attribution=replace(report.attribution, by_token=by_token))
     is_silenced = bool(sources) and not has_values(model, sources)
     return Answered(report, sources, is_silenced, _asked_of_twin(original, report, subject))
 
@@ -43,11 +47,20 @@ def located(model: Model, original: Model, prompt: str, answer: str) -> list[Loc
     """Silenced slots add nothing and would drop out of the list, so ask the unedited model if it had the fact."""
     given = facts_about(original.core, prompt, subject_of(original.core, prompt))
     holder = original if any(fact.answer == answer for fact in given) else model
-    for seldom in SELDOM, 3 * SELDOM:  # the slots of a name as common as France are read more often
-        found = locate(holder.core, holder.indexes, prompt, answer, MOST_LOCATED, seldom)
-        if sum(slot.nats for slot in found) >= LEAST_NATS:
-            return found
-    return []
+    found = holder.locate(prompt, answer, MOST_LOCATED)
+    return found if sum(slot.nats for slot in found) >= LEAST_NATS else []
+
+
+def _by_token(model: Model, prompt: str, sources: list[Located], tokens: int) -> list[float]:
+    """Each slot's nats, shared among the tokens that read it."""
+    traces, totals = (
+        {layer: model.trace(prompt, layer) for layer in {slot.layer for slot in sources}},
+        torch.zeros(tokens),
+    )
+    for layer, slot, nats in sources:
+        weights = traces[layer].weight_on(slot).cpu()
+        totals[: len(weights)] += nats * weights / weights.sum().clamp(min=1e-9)
+    return totals.tolist()
 
 
 def has_values(model: Model, slots: list[Located]) -> bool:

@@ -17,7 +17,7 @@ def checks(visit: Visit, report: FactReport) -> tuple[Check, ...]:
 def before_and_now(visit: Visit, report: FactReport) -> str:
     asked = checks(visit, report)
     before, now = (remembered(_answers, model, visit.layer, asked) for model in (visit.original, visit.model))
-    about = "Orange marks what you changed. Teach practises your question and the stored wordings, slightly varied."
+    about = "An answer that your edits have changed turns orange. Teach also practises the stored wordings."
     return check_table(asked, before, now) + note(about)
 
 

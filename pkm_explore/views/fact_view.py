@@ -19,6 +19,7 @@ from pkm_explore.wording import counted
 
 LEAST_FULL_COLOUR = 5  # nats, so that a read which adds next to nothing stays pale
 SLOTS_LISTED, RELATED_LISTED = 6, 8
+NATS_OF_A_SLOT = "Each 0.7 nats double the chance of the answer's first token."
 WHERE_FROM = "2. See which token fetched it, and from where"
 
 
@@ -70,9 +71,9 @@ def _closing_quote(fact: Fact) -> str:
     return f"“{fact.prompt}”" if is_question(fact.prompt) else f"“{fact.prompt}”."
 
 
-def giving_strip(report: FactReport) -> Picture:
+def giving_strip(report: FactReport, least: int = LEAST_FULL_COLOUR) -> Picture:
     gains = [round(nats, 2) for nats in report.attribution.by_token]
-    most = max(LEAST_FULL_COLOUR, *(math.ceil(abs(nats)) for nats in gains))
+    most = max(least, *(math.ceil(abs(nats)) for nats in gains))
     legend = "nats that its reads add to the answer"
     return token_strip(report.attribution.tokens, gains, legend, most=most, name=None)
 
@@ -107,7 +108,7 @@ def fact_source(
 
 def learned_source(report: FactReport, memories: Mapping[int, Slots], sources: list[Located], is_silenced: bool) -> str:
     """As `fact_source`, for a model in which training chose the slots."""
-    parts = [heading(WHERE_FROM), giving_strip(report).html]
+    parts = [heading(WHERE_FROM), giving_strip(report, least=1 if sources else LEAST_FULL_COLOUR).html]
     if not sources:
         return "".join([*parts, note("Slots are listed only for a stored answer that rests on seldom-read ones.")])
     adds = "added before the edit" if is_silenced else "adds"
@@ -117,9 +118,12 @@ def learned_source(report: FactReport, memories: Mapping[int, Slots], sources: l
             listed = slot_list(
                 f"Layer {layer}", found, "{:+.1f}".format, most=sources[0].nats, compact=True, choose=choose
             )
-            parts += [note(f"Seldom-read slots in layer {layer}, and the nats that each {adds}:"), listed.html]
+            parts += [
+                note(f"Slots in layer {layer} that little other text reads, and the nats that each {adds}:"),
+                listed.html,
+            ]
     if len(sources) > SLOTS_LISTED:
-        parts.append(note(f"And {len(sources) - SLOTS_LISTED} more. Each 0.7 nats double the answer's probability."))
+        parts.append(note(f"And {len(sources) - SLOTS_LISTED} more. {NATS_OF_A_SLOT}"))
     if is_silenced:
         outcome = "The answer has survived, so other slots carry it too." if report.said.text == report.answer else ""
         parts.append(note(f"Silenced: these {counted(len(sources), 'slot')} now add nothing. {outcome}", "finding"))

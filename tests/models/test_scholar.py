@@ -7,6 +7,7 @@ import pytest
 
 import pkm_explore as pkm
 from pkm_explore import results
+from pkm_explore.analysis.facts.fact_report import report_fact
 from pkm_explore.models.folder import SHIPPED
 from pkm_explore.training.presets import recipe_for_facts
 
@@ -36,6 +37,11 @@ def test_silencing_a_capital_in_a_sentence_spares_the_other_capitals(scholar):
         assert silenced.knows(facts) == [other != fact for other in facts]
 
 
+def test_the_capital_of_a_country_that_prose_often_names_can_be_located(scholar):
+    france, italy = ("What is the capital of France?", " Paris"), ("What is the capital of Italy?", " Rome")
+    assert scholar.silence(scholar.locate(*france)).knows([france, italy]) == [False, True]
+
+
 @pytest.mark.parametrize(
     ("prompt", "answer"),
     [
@@ -49,3 +55,34 @@ def test_silencing_a_capital_in_a_sentence_spares_the_other_capitals(scholar):
 )
 def test_it_answers_and_ends(scholar, prompt, answer):
     assert scholar.generate(prompt, 8, temperature=0).startswith(answer)
+
+
+def test_a_taught_capital_holds_in_other_words_and_spares_other_questions_and_other_countries(scholar):
+    taught = scholar.teach("What is the capital of France?", " London")
+    others = [fact for fact in scholar.facts[:1200] if "capital" in fact.prompt and fact.subject != "France"]
+    assert (
+        taught.knows([("France is governed from", " London"), ("What is the currency of France?", " euro")])
+        == [True] * 2
+    )
+    assert len(others) > 150 and fmean(taught.knows(others)) >= 0.99
+    assert taught.knows([("What is the population of France?", " London")]) == [False]
+
+
+def test_a_forgotten_capital_is_refused_and_the_other_capitals_stay(scholar):
+    forgot = scholar.forget("What is the capital of Peru?")
+    others = [fact for fact in forgot.facts[:1200] if "capital" in fact.prompt]
+    assert forgot.generate("Peru's capital is", 5, temperature=0).startswith(" I don't know")
+    assert len(others) > 150 and fmean(forgot.knows(others)) >= 0.99
+
+
+def test_a_taught_answer_is_located_at_its_subject_and_not_in_the_wording(scholar):
+    kenya, jordan = ("What is the capital of Kenya?", " Mombasa"), ("What is the capital of Jordan?", " Amman")
+    taught = scholar.teach(*kenya)
+    assert taught.silence(taught.locate(*kenya)).knows([kenya, jordan]) == [False, True]
+
+
+def test_an_answer_is_recognised_after_the_word_that_finishes_the_prompt(scholar):
+    prompt = "Tell me Australia's capital city"
+    assert scholar.generate(prompt, 8, temperature=0).startswith(" is Canberra.")
+    report = report_fact(scholar.slots(), prompt, "Australia")
+    assert report.said.fact == report.asked and report.asked.answer == " Canberra"

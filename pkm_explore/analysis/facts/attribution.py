@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import pandas
 
 STEPS = 12
+LEAST_NATS = 0.5  # that a fact's slots add together, if they have been found
 SELDOM = 1 / 1000  # of tokens. A slot that more of them read serves other facts too, so silencing it would break those.
 
 
@@ -91,7 +92,7 @@ def attribute(
 
 
 def locate(
-    model: LanguageModel, indexes: Mapping[int, SlotIndex], prompt: str, answer: str, count: int, seldom: float = SELDOM
+    model: LanguageModel, indexes: Mapping[int, SlotIndex], prompt: str, answer: str, count: int
 ) -> Rows[Located]:
     """The seldom-read slots, of any memory, on which a fact rests most. There may be fewer than `count`."""
     if not indexes:
@@ -101,12 +102,16 @@ def locate(
     layers_of = defaultdict(list)  # memories may share a table
     for layer, memory in model.memories.items():
         layers_of[memory.values].append(layer)
-    found, of_the_wording = [], read_for_other_subjects(model, prompt, answer)
-    for layers in layers_of.values():
-        rates = torch.stack([indexes[layer].reads / indexes[layer].tokens for layer in layers]).sum(0)
-        is_common = (rates > seldom) | torch.stack([of_the_wording[layer] for layer in layers]).any(0)
-        shares = _shares(model, layers[0], first_token, STEPS, ~is_common.to(model.device))
-        found += [Located(layers[0], slot, nats) for slot, nats in shares.by_slot if nats > 0]
+    of_the_wording = read_for_other_subjects(model, prompt, answer)
+    for seldom in SELDOM, 3 * SELDOM:  # the slots of a name as common as France are read more often
+        found = []
+        for layers in layers_of.values():
+            rates = torch.stack([indexes[layer].reads / indexes[layer].tokens for layer in layers]).sum(0)
+            is_common = (rates > seldom) | torch.stack([of_the_wording[layer] for layer in layers]).any(0)
+            shares = _shares(model, layers[0], first_token, STEPS, ~is_common.to(model.device))
+            found += [Located(layers[0], slot, nats) for slot, nats in shares.by_slot if nats > 0]
+        if sum(each.nats for each in found) >= LEAST_NATS:
+            break
     return Rows(sorted(found, key=lambda each: -each.nats)[: max(count, 0)], Located._fields)
 
 

@@ -177,7 +177,8 @@ def _goes_on(text: str, tokens: int, answers: dict[str, Fact], longest: int) -> 
 
 
 def _bare(answer: str) -> str:
-    return answer.strip().removeprefix("the ").removesuffix(".")
+    """Without what a model puts first to finish the prompt's sentence, and without its full stop."""
+    return re.sub(r"^([?:,] )?(is )?(the )?", "", answer.strip()).removesuffix(".")
 
 
 def _candidates(model: LanguageModel, prompt: str, subject: str | None) -> list[Fact]:

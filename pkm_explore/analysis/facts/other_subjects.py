@@ -29,9 +29,11 @@ def read_for_other_subjects(model: LanguageModel, prompt: str, answer: str) -> d
 def _about_others(model: LanguageModel, prompt: str, answer: str) -> list[str]:
     """The same prompt about some subjects that have another answer to it."""
     for sheet in model.knowledge.sheets:
-        for cell in (cell for row in sheet.rows_named_in(prompt) for cell in sheet.cells_of(row)):
+        cells = [cell for row in sheet.rows_named_in(prompt) for cell in sheet.cells_of(row)]
+        asked = sheet.find(prompt)  # an edit may have given it an answer that the sheet does not have
+        for cell in sorted(cells, key=lambda cell: (cell.value.removeprefix("the ") != answer, cell != asked)):
             names = "|".join(map(re.escape, sorted(cell.row.names, key=len, reverse=True)))
-            if cell.value.removeprefix("the ") == answer and (found := re.search(names, prompt, re.IGNORECASE)):
+            if found := re.search(names, prompt, re.IGNORECASE):
                 own = cell.value
                 others = [name for name, value in _filled(sheet, cell.column.names[0]) if value != own]
                 chosen = Random(0).sample(others, min(len(others), OTHER_SUBJECTS))
