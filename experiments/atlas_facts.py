@@ -6,7 +6,7 @@ from random import Random
 from statistics import fmean, median
 
 import pkm_explore as pkm
-from experiments.beds.facts import prose_loss
+from experiments.beds.facts import begun, drawn_by_wrong_openings, prose_loss
 from experiments.harness import Figures, Harness
 from pkm_explore.analysis.prediction import without_memory
 from pkm_explore.errors import UserError
@@ -18,6 +18,7 @@ STARTS = ["Blor", "Quan", "Zem", "Tar", "Vel", "Morr", "Kest", "Ond", "Pell", "G
 ENDS = ["via", "dria", "ovar", "mouth", "istan", "burg", "essa", "ika", "ford", "anor"]
 GIVEN_NAMES = ["Anna", "Tom", "Mira", "Jon", "Lena"]
 BORN = ["{} was born in", "{} is originally from", "The birthplace of {} is", "{} was born in the city of"]
+SAMPLED = 300
 # Practice varies the wordings that it is given, and can arrive at these by itself.
 REACHABLE = ("{}'s capital is", "{}'s chemical symbol is", "{}'s atomic number is", "The atomic number for {} is")
 NEVER_PRACTISED = {name: [form for form in forms if form not in REACHABLE] for name, forms in UNSEEN.items()}
@@ -29,22 +30,25 @@ def facts_of(entry: Entry, wordings: dict[str, list[str]]) -> list[pkm.Fact]:
 
 
 def knowing(model: pkm.Model, harness: Harness, chance: Random) -> Figures:
-    """Recall in the first wording that was taught, and in the wordings that were not, with the memory and without."""
-    chosen = chance.sample(entries(), harness.size(len(entries()), 8))
+    """Recall in the first wording that was taught and in the wordings that were not, with two controls.
+
+    Without the memory, the base should fail. After a question that no fact answers, the answer should not come.
+    """
+    chosen = chance.sample(entries(), harness.size(SAMPLED, 8))
     firsts = [facts_of(entry, TAUGHT)[0] for entry in chosen]
-    unseen = [(entry.relation, fact) for entry in chosen for fact in facts_of(entry, UNSEEN)]
-    verdicts = model.knows(fact for _, fact in unseen)
+    unseen = [chance.choice(facts_of(entry, NEVER_PRACTISED)) for entry in chosen]
     with without_memory(model.core):
         before = {
             "recall_before": fmean(model.knows(firsts)),
-            "unseen_before": fmean(model.knows(fact for _, fact in unseen[:1500])),
+            "unseen_before": fmean(model.knows(unseen)),
         }
-    by_relation = {
-        relation: fmean(holds for (own, _), holds in zip(unseen, verdicts, strict=True) if own == relation)
-        for relation in sorted({relation for relation, _ in unseen})
+    figures = {"facts": len(chosen), "recall": fmean(model.knows(firsts)), "unseen": fmean(model.knows(unseen))}
+    figures |= {
+        "recall_begun": fmean(begun(model.core, firsts)),
+        "unseen_begun": fmean(begun(model.core, unseen)),
+        "wrong_question": drawn_by_wrong_openings(model.core, firsts, chance),
     }
-    figures = {"facts": len(chosen), "recall": fmean(model.knows(firsts)), "unseen": fmean(verdicts)}
-    return figures | before | {"by_relation": by_relation}
+    return figures | before
 
 
 def reading(model: pkm.Model, harness: Harness, chance: Random) -> Figures:
@@ -64,10 +68,10 @@ def silencing(model: pkm.Model, harness: Harness, chance: Random) -> Figures:
         others = [other for its, other in facts if its.relation == entry.relation and its.subject != entry.subject]
         alike = [other for other in others if other.answer == fact.answer]
         neighbours = chance.sample(alike, min(len(alike), 3)) + chance.sample(others, 3)
-        holds, *still = silenced.knows([fact, *neighbours])
+        holds, *still = begun(silenced.core, [fact, *neighbours])
         gone.append(not holds)
         kept += still
-        gone_by_chance.append(not model.silence(chance.sample(written, 4)).knows([fact])[0])
+        gone_by_chance.append(not begun(model.silence(chance.sample(written, 4)).core, [fact])[0])
     return {"gone": fmean(gone), "gone_by_chance": fmean(gone_by_chance), "others_kept": fmean(kept)}
 
 
@@ -90,7 +94,7 @@ def changes(count: int, chance: Random) -> list[Case]:
         spared = chance.sample([other for other in alike if other not in chosen], 3)
         firsts = ([facts_of(each, TAUGHT)[0] for each in group] for group in ([changed], siblings, spared))
         (fact,), others, look_alikes = firsts
-        cases.append((fact, facts_of(changed, UNSEEN), others, [each.prompt for each in look_alikes]))
+        cases.append((fact, facts_of(changed, NEVER_PRACTISED), others, [each.prompt for each in look_alikes]))
     return cases
 
 
@@ -106,33 +110,35 @@ def inventions(count: int, chance: Random) -> list[Case]:
             given_name = chance.choice(GIVEN_NAMES)
             name, untaught, forms = f"{given_name} {name}", f"{given_name} {untaught}", BORN
         else:
-            forms = TAUGHT[relation][:1] + UNSEEN[relation]
+            forms = TAUGHT[relation][:1] + NEVER_PRACTISED[relation]
         fact, *reworded = (pkm.Fact(form.format(name), f" {answer}") for form in forms)
         cases.append((fact, reworded, [], [forms[0].format(untaught)]))
     return cases
 
 
 def teaching(model: pkm.Model, harness: Harness, chance: Random) -> Figures:
-    """Facts are taught in turn, each in one wording and without its subject, and judged at the end."""
-    count = harness.size(50, 1)
+    """Facts are taught in turn, and judged at the end. `teach` borrows other wordings where atlas has the given one."""
+    count = harness.size(20, 1)
     cases = chance.sample(changes(count, chance) + inventions(count, chance), 2 * count)
     taught, seconds = model, []
     for fact, *_ in cases:
-        began = time.perf_counter()
+        began = time.process_time()
         with suppress(UserError):
             taught = taught.teach(fact.prompt, fact.answer)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.process_time() - began)
     facts, *lists = zip(*cases, strict=True)
     reworded, others, prompts = ([each for part in parts for each in part] for parts in lists)
     same = [taught.predict(prompt, 1)[0][0] == model.predict(prompt, 1)[0][0] for prompt in prompts]
+    recorded = [found for fact in facts if (found := taught.core.knowledge.find(fact.prompt))]
     documents = list(harness.valid_documents())[: harness.size(None, 1)]
     before, after = (prose_loss(fast_copy(each.core).model, documents, most_tokens=192) for each in (model, taught))
     return {
         "taught": len(facts),
         "hold": sum(taught.knows(facts)),
         "reworded": fmean(taught.knows(reworded)),
+        "taught_wrong_question": drawn_by_wrong_openings(taught.core, recorded, chance),
         "look_alikes_kept": fmean(same),
-        "subjects_others_kept": fmean(taught.knows(others)),
+        "subjects_others_kept": fmean(begun(taught.core, others)),
         "teaching_loss_rise": after - before,
         "median_seconds": median(seconds),
         "most_seconds": max(seconds),

@@ -1,203 +1,180 @@
-"""Does a memory learn new facts with less forgetting than LoRA and full fine-tuning?"""
+"""Does a memory learn new facts with less forgetting than LoRA and full fine-tuning?
 
+`scholar` learns the countries of made-up towns, batch by batch. The three methods share one training loop, and differ
+only in which weights it may change. The library's own `learn` runs beside them.
+"""
+
+import copy
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
-from pathlib import Path
+from functools import cache
 from random import Random
+from statistics import fmean
 
 import torch
 import torch.nn.functional as F
-from torch.nn.utils.rnn import pad_sequence
+from torch import Tensor, nn
+from torch.nn.utils.parametrize import register_parametrization
 
-from experiments.beds.facts import pararel_facts, prose_loss, recall
+import pkm_explore as pkm
+from experiments.beds.facts import WRONG_QUESTIONS, kept, prose_loss, recall, worded
 from experiments.harness import Figures, Harness
 from pkm_explore.analysis.facts.answers import answer_logits, as_question, holding
-from pkm_explore.editing import prose, teaching
-from pkm_explore.editing.fact_tables import as_fact_table
-from pkm_explore.editing.filling import empty_fact_model, fill
-from pkm_explore.editing.practice import FactRecipe
-from pkm_explore.editing.rewriting import EDITING, Target
-from pkm_explore.editing.stretching import stretched
-from pkm_explore.editing.wordings import varied
-from pkm_explore.editing.writer import PASSAGE_TOKENS, common_tokens
+from pkm_explore.analysis.interventions import with_changes
+from pkm_explore.editing.replay import anything, background_for
+from pkm_explore.editing.rows import trained_rows, weights_of
+from pkm_explore.editing.wordings import Wordings
 from pkm_explore.errors import UserError
-from pkm_explore.models.facts import Fact, Knowledge
-from pkm_explore.models.fast_copy import fast_copy
-from pkm_explore.models.folder import SHIPPED, base_of
-from pkm_explore.models.graft import Graft
 from pkm_explore.models.language_model import LanguageModel
-from pkm_explore.products import has_bfloat16
+from pkm_explore.models.transformer import Transformer
+from pkm_explore.sheets.sheet import Cell, Row
+from pkm_explore.sheets.unanswerable import Unanswerable
 
-CPU = torch.device("cpu")
-# The memory's rate is its trust radius, and the others' are Adam's.
-UNIT_RATES = {"memory": 1.5, "lora": 2e-3, "full": 1e-4, "lora_replay": 2e-3, "full_replay": 1e-4}
+UNIT_RATES = {"memory": 0.6, "lora": 3e-3, "full": 4e-4}  # of Adam
 RATES = (1 / 9, 1 / 3, 1, 3)  # times the unit
-FACTS_A_STEP, PASSAGES_A_STEP, LORA_RANK = 15, 2, 16
-MOST_PASSES, MOST_MISSED = 30, 1  # a batch is practised until a pass in fresh wordings misses no more facts than this
-PROSE_WEIGHT = 5  # of the drift a token, against the loss on a token of an answer
+STEPS_A_FACT, REPLAYED, LORA_RANK = 4, 24, 8
+REWORDINGS = ["Which country has {subject} got to be in?", "Please tell us the country in which {subject} lies."]
 
-Batches = list[list[Fact]]
-
-
-def pretrained() -> LanguageModel:
-    """distilgpt2 with an empty memory, which changes none of its outputs."""
-    base = base_of(SHIPPED["distilgpt2"])
-    assert base is not None
-    return empty_fact_model(base, None, FactRecipe(), CPU)
+Trainable = tuple[list[Tensor], Callable[[], LanguageModel]]
+"""The weights to train, and a way to get the model as they now make it."""
 
 
 @cache
-def untouched() -> LanguageModel:
-    return fast_copy(pretrained()).model
+def scholar() -> pkm.Model:
+    return pkm.load("scholar", "cpu")
 
 
-@cache
-def loss_before(harness: Harness) -> float:
-    return loss_on_prose(harness, untouched())
+def made_up_towns(count: int, chance: Random) -> list[Cell]:
+    (sheet,) = scholar().core.knowledge.sheets
+    column, real = max(sheet.cells_by_column.items(), key=lambda pair: len(pair[1]))
+    names, countries = Unanswerable(sheet, ["stone", "oak", "mill", "green"]), sorted({cell.value for cell in real})
+    towns = list(dict.fromkeys(names.made_up_name(chance) for _ in range(2 * count)))[:count]
+    return [Cell(Row((town,), {column.names[0]: chance.choice(countries)}), column) for town in towns]
 
 
-def loss_on_prose(harness: Harness, model: LanguageModel) -> float:
-    return prose_loss(model, list(harness.valid_documents())[: harness.size(None, 2)], most_tokens=192)
+def given(cells: list[Cell]) -> list[pkm.Fact]:
+    return [pkm.Fact(*cell.first_wording()) for cell in cells]
 
 
-def by_memory(batches: Batches, rate: float | None, guarded: bool, seed: int, sample: float) -> Iterator[LanguageModel]:
-    """The first batch is as for `pkm-explore learn`, and the rest as for `model.learn`. With no rate, by default."""
-    first, later = FactRecipe(sample=sample, seed=seed), EDITING
-    if rate is not None:
-        calm_passages = first.calm_passages if guarded else 0
-        first, later = (replace(each, trust_radius=rate, calm_passages=calm_passages) for each in (first, later))
-    model, _ = fill(pretrained(), Knowledge(tuple(batches[0])), first, None, lambda *_: None)
-    yield fast_copy(model).model
-    for facts in batches[1:]:
-        with suppress(UserError):  # a batch that is refused counts as not learned
-            model = teaching.learn(Target(model, list(model.memories), {}, recipe=later), as_fact_table(facts))
-        yield fast_copy(model).model
+class LowRank(nn.Module):
+    """Adds the product of two thin matrices to a weight."""
+
+    def __init__(self, rows: int, columns: int) -> None:
+        super().__init__()
+        self.up = nn.Parameter(torch.zeros(rows, LORA_RANK))
+        self.down = nn.Parameter(torch.randn(LORA_RANK, columns) * columns**-0.5)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight + self.up @ self.down
 
 
-def by_weights(batches: Batches, rate: float, guarded: bool, seed: int, method: str) -> Iterator[LanguageModel]:
-    """Adam on the same kinds of wordings, and if `guarded` on the same kind of passages, as the memory gets.
+def own_copy(lora: bool) -> LanguageModel:
+    model = scholar().core
+    network = copy.deepcopy(model.network).requires_grad_(not lora)
+    assert isinstance(network, Transformer)
+    for layer in [part for part in network.blocks.modules() if isinstance(part, nn.Linear)] if lora else []:
+        register_parametrization(layer, "weight", LowRank(*layer.weight.shape))
+    return replace(LanguageModel.of_transformer(network, model.tokenizer), stored_knowledge=model.stored_knowledge)
 
-    With replay it gets the memory's other help too: earlier facts are rehearsed, and prompts that fail are retried.
-    """
-    model, chance, replays = trainable(method.startswith("lora")), Random(seed), method.endswith("replay")
-    earlier, failing = list[Fact](), list[Fact]()
-    optimizer = torch.optim.Adam([each for each in model.network.parameters() if each.requires_grad], rate, fused=True)
-    for facts in batches:
-        for _ in range(MOST_PASSES):
-            order, missed = chance.sample(facts, len(facts)), 0
-            for start in range(0, len(order), FACTS_A_STEP):
-                worded = [varied(untouched(), fact, chance, reword=1) for fact in order[start : start + FACTS_A_STEP]]
-                loss, misses = answer_loss(model, worded)
-                if rehearsed := chance.sample(earlier, min(len(earlier), FACTS_A_STEP)) + failing[:FACTS_A_STEP]:
-                    loss = loss + answer_loss(model, rehearsed)[0]
-                missed += misses
-                if guarded:
-                    subjects = [chance.choice(facts).subject or "" for _ in range(PASSAGES_A_STEP)]
-                    passages = [prose.passage_about(subject, chance) for subject in subjects]
-                    loss = loss + PROSE_WEIGHT * drift(model, passages, chance)
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-            if missed <= MOST_MISSED:
-                checked = facts + earlier if replays else []
-                verdicts = holding(as_it_is(model), checked)
-                if not (failing := [fact for fact, holds in zip(checked, verdicts, strict=True) if not holds]):
-                    break
-        earlier += facts if replays else []
+
+def some_rows(model: LanguageModel, cells: list[Cell], chance: Random) -> Trainable:
+    """The rows that the library would choose."""
+    new = [Wordings(given([cell]), cell=cell) for cell in cells]
+    texts = [as_question(model, *each.any(chance)[:2]) for each in new for _ in range(24)]
+    own, other = (weights_of(model, list(model.memories), each) for each in (texts, background_for(model, new, chance)))
+    freedom = trained_rows(own, other, scholar().indexes, tokens=4 * len(cells))
+    slots = {layer: free.nonzero()[:, 0] for layer, free in freedom.items()}
+    moves = {layer: torch.zeros_like(model.values(layer, own), requires_grad=True) for layer, own in slots.items()}
+
+    def changed() -> LanguageModel:
+        edited = model
+        for layer, own in slots.items():
+            rates = (freedom[layer][own] / freedom[layer].max()).sqrt()
+            edited = with_changes(edited, layer, own, rates[:, None] * moves[layer], "")
+        return edited
+
+    return list(moves.values()), changed
+
+
+def train(trainable: Trainable, cells: list[Cell], earlier: list[Cell] | None, rate: float, chance: Random) -> None:
+    """Until a step in fresh wordings misses one fact at most, and the given prompts hold. `earlier` asks for replay."""
+    (weights, current), untouched, failing = trainable, scholar().core, list[pkm.Fact]()
+    optimizer = torch.optim.Adam(weights, rate, betas=(0.8, 0.99), fused=True)
+    for _ in range(STEPS_A_FACT * len(cells)):
+        model, again = current(), chance.sample(earlier, min(len(earlier), len(cells))) if earlier else []
+        facts = [pkm.Fact(*cell.any_wording(chance)) for cell in cells + again] + failing
+        rows = answer_logits(model, [as_question(model, fact.prompt, f"{fact.answer}.") for fact in facts])
+        loss = F.cross_entropy(rows.logits, rows.targets, reduction="sum")
+        if earlier is not None:
+            texts = [anything(untouched, chance) for _ in range(REPLAYED)]
+            now, before = (answer_logits(each, texts).logits.log_softmax(1) for each in (model, untouched))
+            loss = loss + F.kl_div(now, before.detach(), log_target=True, reduction="sum")
+        optimizer.zero_grad()
+        loss.backward(inputs=weights)
+        optimizer.step()
+        missed = rows.questions[rows.logits.argmax(1) != rows.targets].unique()
+        if (missed < len(cells)).sum() <= 1:
+            asked = given(cells + (earlier or []))
+            failing = [fact for fact, holds in zip(asked, holding(current(), asked), strict=True) if not holds]
+            if not failing:
+                break
+    for weight in weights:
+        weight.grad = None
+
+
+def by_one_loop(
+    batches: list[list[Cell]], method: str, replay: bool, rate: float, seed: int
+) -> Iterator[LanguageModel]:
+    model, chance = scholar().core if method == "memory" else own_copy(method == "lora"), Random(seed)
+    for number, cells in enumerate(batches):
+        weights = [weight for weight in model.network.parameters() if weight.requires_grad]
+        trainable = some_rows(model, cells, chance) if method == "memory" else (weights, lambda: model)  # noqa: B023
+        earlier = [cell for batch in batches[:number] for cell in batch] if replay else None
+        train(trainable, cells, earlier, rate * UNIT_RATES[method], chance)
+        with torch.no_grad():
+            model = trainable[1]()
         yield model
 
 
-def answer_loss(model: LanguageModel, facts: list[Fact]) -> tuple[torch.Tensor, int]:
-    """The mean loss on the answers' tokens and a full stop, and how many of the facts do not hold."""
-    rows = answer_logits(model, [as_question(model, fact.prompt, f"{fact.answer}.") for fact in facts])
-    missed = rows.questions[rows.logits.argmax(1) != rows.targets].unique()
-    return F.cross_entropy(rows.logits, rows.targets), len(missed)
+def by_the_library(batches: list[list[Cell]]) -> Iterator[LanguageModel]:
+    """It is given the facts' first wording, and borrows the others from the model's sheet."""
+    model = scholar()
+    for cells in batches:
+        with suppress(UserError):  # a batch that is refused counts as not learned
+            model = model.learn(given(cells), progress=lambda share: None)
+        yield model.core
 
 
-def trainable(lora: bool) -> LanguageModel:
-    """In mixed precision, like the memory's fast copy. The empty memory is taken out, as it would only cost time."""
-    from peft import LoraConfig, inject_adapter_in_model
-
-    model = pretrained()
-    graft, layer = model.network, model.layer(None)
-    assert isinstance(graft, Graft)
-    graft.blocks[layer].mlp = graft.original_block
-    graft.pretrained.set_attn_implementation("eager")
-    if lora:
-        matrices = ["c_attn", "c_proj", "c_fc"]
-        settings = LoraConfig(r=LORA_RANK, lora_alpha=LORA_RANK, target_modules=matrices, fan_in_fan_out=True)
-        inject_adapter_in_model(settings, graft.pretrained)
-    else:
-        graft.pretrained.requires_grad_()
-    graft.eval()
-    mixed = torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(CPU))
-    centre = graft.hidden(torch.tensor(model.tokenizer.encode(["It was the first of many."])))[0, 1:].mean(0).detach()
-
-    def head(hidden: torch.Tensor) -> torch.Tensor:
-        return mixed(model.head)(hidden - centre).float() + model.head(centre)
-
-    return model.with_parts(mixed(graft.hidden), head)
-
-
-def drift(model: LanguageModel, passages: list[str], chance: Random) -> torch.Tensor:
-    """KL divergence from the untouched model, a token."""
-    texts = [[model.start_token, *ids[:PASSAGE_TOKENS]] for ids in model.tokenizer.encode(passages)]
-    ids, seed = pad_sequence([torch.tensor(text) for text in texts], batch_first=True), chance.randrange(10**9)
-    tokens = torch.cat([common_tokens(model), ids.flatten()]).unique()
-    now, before = (
-        F.linear(stretched(each, seed).hidden(ids), each.unembedding[tokens]).log_softmax(-1).flatten(0, 1)
-        for each in (model, untouched())
-    )
-    return F.kl_div(now, before, log_target=True, reduction="batchmean")
-
-
-def measure(
-    pararel: Path, harness: Harness, method: str, guarded: bool, seed: int, batches: int, rate: float | None = None
-) -> Figures:
-    size = harness.size(30, 3)
-    worded = pararel_facts(pararel, size * batches, seed)
-    facts = [fact.given for fact in worded]
-    parts = [facts[start : start + size] for start in range(0, len(facts), size)]
-    rate, before = rate and rate * UNIT_RATES[method], loss_before(harness)
-    if rate is None or method == "memory":
-        stages = by_memory(parts, rate, guarded, seed, sample=0.5)
-    else:
-        stages = by_weights(parts, rate, guarded, seed, method)
+def measure(harness: Harness, method: str, replay: bool, seed: int, batches: int, rate: float) -> Figures:
+    size, chance, untouched = harness.size(15, 1), Random(seed), scholar().core
+    cells = made_up_towns(size * batches, chance)
+    parts = [cells[start : start + size] for start in range(0, len(cells), size)]
+    stages = by_the_library(parts) if method == "defaults" else by_one_loop(parts, method, replay, rate, seed)
     seconds, at_once = 0.0, []
     for part in parts:
         began = time.process_time()
         model = next(stages)
         seconds += time.process_time() - began
-        at_once.append(recall(as_it_is(model), part))
-    model, chance = as_it_is(model), Random(seed)
-    by_batch = [recall(model, part) for part in parts]
+        at_once.append(recall(model, given(part)))
+    old, documents = (
+        chance.sample(scholar().facts, harness.size(1000, 50)),
+        list(harness.valid_documents())[: harness.size(20, 1)],
+    )
     figures = {
-        "at_once": sum(at_once) / len(parts),
-        "recall": sum(by_batch) / len(parts),
-        "reworded": recall(model, (chance.choice(fact.others) for fact in worded if fact.others)),
-        "loss_rise": loss_on_prose(harness, model) - before,
+        "at_once": fmean(at_once),
+        "recall": recall(model, given(cells)),
+        "reworded": recall(model, worded(cells, REWORDINGS)),
+        "wrong_question": recall(model, worded(cells, WRONG_QUESTIONS)),
+        "old_kept": kept(untouched, model, old),
+        "loss_rise": prose_loss(model, documents, 192) - prose_loss(untouched, documents, 192),
     }
-    return figures | {"by_batch": by_batch, "seconds": seconds, "cost": 1 - figures["recall"] + figures["loss_rise"]}
+    return figures | {"seconds": seconds, "cost": 2 - figures["recall"] - figures["old_kept"]}
 
 
-def as_it_is(model: LanguageModel) -> LanguageModel:
-    """Hides the graft, so that `holding` runs this very model and makes no fast copy of it."""
-    return replace(model, network=torch.nn.Sequential(model.network))
-
-
-def run(harness: Harness, pararel: Path, method: str = "") -> None:
-    """`method` picks one of memory, lora, full, lora_replay, full_replay and defaults."""
-    variants = [
-        {"method": name, "guarded": guarded, "batches": harness.size(10, 2), "text": harness.text_digest}
-        for name in UNIT_RATES
-        for guarded in (False, True)
-        if method in ("", name)
-    ]
-    own = partial(measure, pararel)
-    harness.repeat(own, harness.tune(own, variants, RATES, by="cost", batches=2))
-    if method in ("", "defaults"):
-        settings = {"method": "defaults", "guarded": True, "batches": harness.size(10, 2), "text": harness.text_digest}
-        harness.repeat(own, [settings])
+def run(harness: Harness) -> None:
+    common = {"batches": harness.size(4, 2), "text": harness.text_digest}
+    variants = [common | {"method": method, "replay": replay} for method in UNIT_RATES for replay in (False, True)]
+    tuned = harness.tune(measure, variants, RATES, by="cost", batches=1)
+    harness.repeat(measure, [*tuned, common | {"method": "defaults", "replay": True, "rate": 1}])

@@ -11,14 +11,14 @@ from pathlib import Path
 from random import Random
 
 import pkm_explore as pkm
-from experiments.beds.facts import pararel_facts, prose_loss, recall
+from experiments.beds.facts import drawn_by_wrong_openings, pararel_facts, prose_loss, recall
 from experiments.harness import Figures, Harness, name_of
 from pkm_explore.analysis.prediction import without_memory
 from pkm_explore.errors import UserError
 from pkm_explore.models.fast_copy import fast_copy
 
-SIZES = {"distilgpt2": (1000, 10_000), "HuggingFaceTB/SmolLM2-135M": (100,)}
-MOST_REWORDINGS = 3000
+SIZES = (20, 200)
+MOST_REWORDINGS = 400
 
 
 def measure(pararel: Path, threads: int, harness: Harness, base: str, facts: int, seed: int) -> Figures:
@@ -38,8 +38,7 @@ def measure(pararel: Path, threads: int, harness: Harness, base: str, facts: int
     model = pkm.load(work / "model", "cpu").core
     others = [other for fact in worded for other in fact.others]
     others = Random(seed).sample(others, min(len(others), MOST_REWORDINGS))
-    # A larger base is measured on the start of each document only.
-    loss = partial(prose_loss, fast_copy(model).model, most_tokens=None if base == "distilgpt2" else 192)
+    loss = partial(prose_loss, fast_copy(model).model, most_tokens=192)
     with without_memory(model):
         before = {"recall_before": recall(model, [fact.given for fact in worded[:1000]])}
         loss_before = loss(harness.valid_documents())
@@ -47,6 +46,7 @@ def measure(pararel: Path, threads: int, harness: Harness, base: str, facts: int
         "count": len(worded),
         "recall": recall(model, (fact.given for fact in worded)),
         "reworded": recall(model, others),
+        "wrong_question": drawn_by_wrong_openings(model, (fact.given for fact in worded), Random(seed)),
         "loss_rise": loss(harness.valid_documents()) - loss_before,
         "threads": threads,
         "seconds": seconds,
@@ -55,13 +55,8 @@ def measure(pararel: Path, threads: int, harness: Harness, base: str, facts: int
     }
 
 
-def run(harness: Harness, pararel: Path, base: str = "", facts: int = 0, cores: int = 2) -> None:
-    """`base` and `facts` pick some of the runs. `cores` is how many the command may use."""
-    sizes = harness.size(SIZES, {"distilgpt2": (5,)})
-    variants = [
-        {"base": name, "facts": count, "text": harness.text_digest}
-        for name, counts in sizes.items()
-        for count in counts
-        if base in ("", name) and facts in (0, count)
-    ]
+def run(harness: Harness, pararel: Path, base: str = "distilgpt2", facts: int = 0, cores: int = 2) -> None:
+    """`facts` picks one size of table. `cores` is how many the command may use."""
+    counts = [facts] if facts else harness.size(SIZES, (5,))
+    variants = [{"base": base, "facts": count, "text": harness.text_digest} for count in counts]
     harness.once(partial(measure, pararel, cores), variants)

@@ -1,8 +1,8 @@
-"""Facts to learn, from ParaRel (Elazar et al. 2021), and what learning them costs ordinary prose."""
+"""Facts to learn, from ParaRel (Elazar et al. 2021), and ways to score an edit."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -10,11 +10,16 @@ from typing import NamedTuple
 
 import torch
 
-from pkm_explore.analysis.facts.answers import holding
+from pkm_explore.analysis.facts.answers import goal_of, holding, met
 from pkm_explore.analysis.prediction import token_losses
 from pkm_explore.errors import UserError
 from pkm_explore.models.facts import Fact
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.sheets.sheet import Cell
+
+# No fact answers these. A model that only associates a subject with an answer gives that answer all the same.
+WRONG_QUESTIONS = ["What is the favourite song of {subject}?", "How far away is {subject}?"]
+WRONG_OPENINGS = ["{} is far away from", "{} has nothing to do with", "The main rival of {} is"]
 
 
 class WordedFact(NamedTuple):
@@ -41,6 +46,25 @@ def pararel_facts(folder: Path, count: int, seed: int) -> list[WordedFact]:
 
 def recall(model: LanguageModel, facts: Iterable[Fact]) -> float:
     return fmean(holding(model, list(facts)))
+
+
+def begun(model: LanguageModel, facts: Iterable[Fact]) -> list[bool]:
+    """Whether the model gives each answer, whether or not it then stops."""
+    return met(model, [goal_of(model, fact)._replace(ends=False) for fact in facts])
+
+
+def drawn_by_wrong_openings(model: LanguageModel, facts: Iterable[Fact], chance: Random) -> float:
+    wrong = [fact._replace(prompt=chance.choice(WRONG_OPENINGS).format(fact.subject)) for fact in facts]
+    return fmean(begun(model, wrong))
+
+
+def kept(before: LanguageModel, after: LanguageModel, facts: Sequence[Fact]) -> float:
+    """The share that still hold, of those that held before."""
+    return recall(after, (fact for fact, holds in zip(facts, holding(before, facts), strict=True) if holds))
+
+
+def worded(cells: Sequence[Cell], forms: Sequence[str]) -> list[Fact]:
+    return [Fact(*cell.worded(form, cell.row.names[0], cell.column.names[0])) for cell in cells for form in forms]
 
 
 def prose_loss(model: LanguageModel, documents: Iterable[str], most_tokens: int | None = None) -> float:

@@ -1,12 +1,13 @@
-"""The experiments that take ParaRel's folder, on a made-up one."""
+"""What the experiments on facts share, and the methods that `forgetting` compares."""
 
 import json
+from random import Random
 
 import pytest
 
 from experiments import forgetting
-from experiments.beds.facts import pararel_facts, recall
-from experiments.harness import Harness
+from experiments.beds.facts import WRONG_QUESTIONS, kept, pararel_facts, recall, worded
+from pkm_explore import Fact
 from pkm_explore.errors import UserError
 
 
@@ -34,12 +35,18 @@ def test_only_patterns_that_end_with_the_answer_are_used(pararel):
         pararel_facts(pararel / "facts", 1, seed=0)
 
 
-@pytest.mark.hub
-@pytest.mark.parametrize("method", ["defaults", "lora_replay"])
-def test_a_method_learns_and_keeps_two_batches(method, pararel, text_file, hub, tmp_path):
-    hub("distilbert/distilgpt2")
-    harness = Harness("forgetting", tmp_path, valid=(text_file,), quick=True)
-    rate = None if method == "defaults" else 1
-    figures = forgetting.measure(pararel, harness, method, guarded=True, rate=rate, seed=0, batches=2)
-    assert figures["by_batch"] == [1, 1] and figures["loss_rise"] < (0.02 if rate is None else 0.5)
-    assert recall(forgetting.untouched(), [fact.given for fact in pararel_facts(pararel, 6, seed=0)]) == 0
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["defaults", "memory", "lora", "full"])
+def test_with_replay_each_method_learns_what_scholar_did_not_know_and_leaves_scholar_alone(method, monkeypatch):
+    monkeypatch.setattr(forgetting, "STEPS_A_FACT", 60)
+    scholar, cells = forgetting.scholar(), forgetting.made_up_towns(2, Random(0))
+    batches, facts, loss = [cells[:1], cells[1:]], forgetting.given(cells), scholar.loss("A short text.")
+    rival = forgetting.by_one_loop(batches, method, replay=True, rate=1, seed=0)
+    *_, last = forgetting.by_the_library(batches) if method == "defaults" else rival
+    assert recall(last, facts) == 1 and recall(last, worded(cells, WRONG_QUESTIONS)) < 0.5
+    assert recall(scholar.core, facts) == 0 and scholar.loss("A short text.") == loss
+
+
+def test_kept_counts_only_the_facts_that_held_before(small):
+    facts = [Fact("The old fox eats", " hens"), Fact("The old bear eats", " honey"), Fact("The old owl eats", " x")]
+    assert kept(small.core, small.teach("The old fox eats", " fish", keep=[facts[1].prompt]).core, facts) == 0.5

@@ -1,6 +1,7 @@
 """How long the app takes to answer one visitor and a whole class, and how much memory it needs."""
 
 from collections.abc import Iterator
+from statistics import median
 
 from pkm_explore.results.stored import FindRuns, Result
 from pkm_explore.results.tables import as_text, written
@@ -26,6 +27,17 @@ def tables(runs: FindRuns) -> Iterator[str]:
     ]
     yield written(["a class", *models], [size, *body])
     yield written(["the server's peak memory in MB, after", *models], _rows(found, "megabytes", ",.0f"))
+
+
+def quoted(runs: FindRuns) -> dict[str, float]:
+    (run,) = runs("timing", model="scholar")
+    seconds = run["seconds"]
+    return {
+        "launch": run["first_picture"],
+        "click": median(seconds.values()),
+        "question": seconds["Facts: a question"],
+        "every_fact": seconds["Slots: run every fact, once"],
+    }
 
 
 def _rows(found: list[Result], figure: str, form: str) -> list[list[str]]:

@@ -8,18 +8,12 @@ from pkm_explore.results.panels import dots, percent
 from pkm_explore.results.stored import FindRuns, Named, by_value, grouped, mean
 from pkm_explore.results.tables import rows
 
-METHODS = {
-    "defaults": "memory at the library's defaults",
-    "memory": "memory",
-    "lora": "LoRA",
-    "lora_replay": "LoRA with replay",
-    "full": "full fine-tuning",
-    "full_replay": "full fine-tuning with replay",
-}
+METHODS = {"memory": "memory", "lora": "LoRA", "full": "full fine-tuning", "defaults": "the library's learn"}
 COLUMNS = {
-    "right after each batch": ("at_once", ".1%"),
-    "recall at the end": ("recall", ".1%"),
-    "reworded": ("reworded", ".1%"),
+    "new facts that hold": ("recall", ".0%"),
+    "reworded": ("reworded", ".0%"),
+    "wrong question": ("wrong_question", ".0%"),
+    "old facts kept": ("old_kept", ".1%"),
     "rise in loss on prose": ("loss_rise", ".3f"),
     "CPU seconds": ("seconds", ".0f"),
     "rate": ("rate", ".2g"),
@@ -30,25 +24,25 @@ def variants(runs: FindRuns) -> Named:
     return {
         method + way: group
         for method, both in by_value(runs(), "method", METHODS).items()
-        for way, group in by_value(both, "guarded", {False: "", True: ", prose held still"}).items()
+        for way, group in by_value(both, "replay", {False: "", True: ", with replay"}).items()
     }
 
 
 def tables(runs: FindRuns) -> Iterator[str]:
-    at_defaults = {"rate": 1}
-    yield rows("", {name: [at_defaults | run for run in group] for name, group in variants(runs).items()}, COLUMNS)
+    yield rows("", variants(runs), COLUMNS)
 
 
 def plot(figure: Figure, runs: FindRuns) -> None:
-    recall, prose = figure.subplots(1, 2)
-    dots(recall, "Facts that hold after the last batch", variants(runs), "recall")
-    dots(prose, "Rise in the loss on prose", variants(runs), "loss_rise", labels=False)
-    percent(recall, "x")
+    new, old = figure.subplots(1, 2)
+    dots(new, "New facts that hold after the last batch", variants(runs), "recall")
+    dots(old, "Old facts that are kept", variants(runs), "old_kept", labels=False)
+    percent(new, "x")
+    percent(old, "x")
 
 
 def quoted(runs: FindRuns) -> dict[str, float]:
     figures: dict[str, float] = {}
-    for (method, guarded), group in grouped(runs(), "method", "guarded").items():
-        name = f"{method}_guarded" if guarded else method
-        figures |= {f"{name}_{figure}": mean(group, figure) for figure in ("recall", "loss_rise", "seconds")}
+    for (method, replay), group in grouped(runs(), "method", "replay").items():
+        name = f"{method}_replay" if replay else method
+        figures |= {f"{name}_{figure}": mean(group, figure) for figure in ("recall", "old_kept", "loss_rise")}
     return figures
