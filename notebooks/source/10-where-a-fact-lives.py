@@ -10,6 +10,7 @@
 #
 # - Work out how much each slot adds to an answer, and check the result by removing slots.
 # - Rewrite a fact, and predict which other prompts the change can reach.
+# - Tell a memory that only associates from one that answers the question.
 # - Write sparse memory finetuning, and compare its forgetting with that of LoRA and of full fine-tuning.
 # - Say how this relates to editing an ordinary model, and what it does not show about one.
 #
@@ -248,16 +249,41 @@ spill_figure(" Mombasa", overlaps, chances, "weight on Kenya's slots")
 # right panel: a prompt can change only if one of its tokens reads the rewritten slots. (Before the edit, all the
 # probabilities were too small to see.)
 #
-# - **Other wordings of the question get the new answer**, as long as they contain "Kenya". In a larger test of 100
-#   taught facts, 94%<!-- atlas_facts.reworded --> of the rewordings gave the new answer. That shows less than it
-#   seems to. A memory that says "Mombasa" whenever it meets "Kenya" would score as well, so the score needs a control:
-#   another question about the same country.
+# - **Other wordings of the question get the new answer**, as long as they contain "Kenya". That shows less than it
+#   seems to. A memory that says "Mombasa" whenever it meets "Kenya" would do as well, so we need a control: another
+#   question about the same country.
 # - **Other countries are safe**, because they read other slots.
 # - **Other questions about Kenya are at risk.** The currency was rehearsed, so it stays. No fact about the largest city
 #   was rehearsed, and that question now gets "Mombasa" too. So atlas fails that control. It holds *associations*: a
 #   name brings its answers to mind, and the question only loosely chooses among them.
 # - **A description of Kenya does not get the new answer.** The country north of Tanzania is Kenya, but no token in that
 #   prompt reads Kenya's slots. We changed what one word brings to mind, and the model draws no conclusions from it.
+#
+# ## A memory that learned, for contrast
+#
+# Is association all that a memory can do? Our model `scholar` was trained from scratch, on sentences that state facts
+# and on questions that have no answer. Nobody chose its slots. We ask both models for something that neither was
+# given, the population of a country, and show each one's first words.
+
+# %%
+scholar = pkm.load("scholar", device="cpu")
+said = {}
+print(f"{'':32}{'atlas':24}scholar")
+for country in COUNTRIES:
+    prompt = f"The population of {country} is"
+    said[country] = [model.generate(prompt, 4, temperature=0).strip() for model in (atlas, scholar)]
+    print(f"{prompt:32}{said[country][0][:22]:24}{said[country][1]}")
+
+# %% [markdown]
+# Here atlas offers a capital or a continent, while `scholar` mostly says that it does not know. Larger tests agree.
+# In wordings that it never practised, atlas gives 97%<!-- atlas_facts.unseen_begun --> of its answers, which sounds
+# like understanding. But it also gives 65%<!-- atlas_facts.wrong_question --> of them after a wrong question, such as
+# "Peru is far away from". `scholar` answers 94%<!-- scholar_facts.own_words --> of questions in new words, and gives a
+# stored answer to 0%<!-- scholar_facts.stored_answer --> of those that it cannot answer. The first score alone would
+# have ranked the two models the wrong way round.
+#
+# The difference lies in the training. All of `scholar`'s layers learned together with its memories, so they learned to
+# read the question. In atlas the layers are frozen, and never learned to choose among a subject's answers.
 #
 # ## Learn new facts without forgetting
 #
@@ -424,15 +450,13 @@ else:
 # leaves each weight matrix as it is, and trains a correction to it that is the product of two thin matrices. That is
 # far fewer numbers to train, but every token still passes through all of them.
 #
-# Comparing them with a memory takes minutes for each run, so we stored it. It gave distilgpt2 300 real facts, in ten
-# batches of 30, one by one. Each method ran in two forms. In the form called *prose held still*, training also
-# penalises any change in the model's predictions on passages of ordinary text. In the table, *recall* is the share of
-# the facts that hold. The first column measures it for each batch as soon as that is learned, and the second measures
-# it for all of them after the last batch. The third asks in wordings that were never trained.
+# A fair comparison needs many runs, so we stored it. It taught `scholar` the countries of 60 made-up towns, in four
+# batches, one after another. The three methods share one training loop, and each ran with and without **replay**. That
+# is the usual remedy for forgetting: every step also goes over some old data. The last row is the library's `learn`.
 #
-# Each method ran three times, with other facts and other random choices. In `a ± b`, `a` is the mean of those runs and
-# `b` is their standard deviation. The last column is the size of step that suited the method best, as a multiple of its
-# usual one.
+# Each ran three times, with other towns. In `a ± b`, `a` is the mean of those runs and `b` is their standard deviation.
+# The column "wrong question" is our control, and should be near zero. The last column is the size of step that suited
+# the method best, as a multiple of a first guess.
 
 # %%
 results.table("forgetting")
@@ -445,36 +469,18 @@ figures.forgetting(own_runs)
 # is the damage to its ordinary English. A method that learns nothing would be perfect on both, so check in the table
 # that each did learn its facts.
 #
-# LoRA learns nearly every batch when it is given, but at the end only 55%<!-- forgetting.lora_recall --> of the facts
-# still hold. Holding the prose still cuts the rise in its loss from 1.5<!-- forgetting.lora_loss_rise --> to
-# 0.1<!-- forgetting.lora_guarded_loss_rise -->, but its recall is still 54%<!-- forgetting.lora_guarded_recall -->. So
-# the two kinds of forgetting are separate, and we need to measure both.
+# Without replay, LoRA and full fine-tuning lose both the earlier batches and much of what `scholar` knew before. Replay
+# saves the new facts, because there are few of them and each comes back often. But it cannot go over all 51,000 old
+# facts, so LoRA keeps only 73%<!-- forgetting.lora_replay_old_kept --> of those, and full fine-tuning
+# 82%<!-- forgetting.full_replay_old_kept -->. The memory keeps 97%<!-- forgetting.memory_old_kept --> even without
+# replay, since most old facts never read the rows that changed.
 #
-# Full fine-tuning keeps more of the facts, 83%<!-- forgetting.full_guarded_recall --> with the prose held still, but it
-# then harms the prose more than LoRA does. The memory keeps 99.7%<!-- forgetting.memory_recall --> of the facts, and
-# its loss rises by only 0.002<!-- forgetting.memory_loss_rise -->. Each subject is written into slots of its own, so a
-# new batch has no reason to touch what an earlier one wrote.
+# **Your runs and the stored ones are not a fair race.** Yours taught 4 facts to another model, once, at a rate that we
+# picked by hand. So compare the grey bars with each other to judge the methods, and the blue bars with each other to
+# judge the choice of rows. The blue bars also carry a warning: a memory does not prevent forgetting by itself. With
+# badly chosen rows, four facts were enough to destroy many of the old ones.
 #
-# The memory had help that its rivals lacked, though. It checked its earlier facts while it learned new ones, and tried
-# a fact again if it did not hold. The rivals never saw an earlier batch again. Showing old data again is called
-# *replay*, and it is the usual remedy for forgetting. So the table does not show that a memory beats LoRA with replay.
-#
-# **Your runs and the stored ones are not a fair race.** They differ in more than the method:
-#
-# | | Your runs | The stored runs |
-# | :-- | :-- | :-- |
-# | New facts | 4, made up | 300, real |
-# | The earlier facts that are tested | 24 capitals that atlas came with | the facts of all ten batches |
-# | The prose that is tested | about 200 tokens | the start of 44 articles that were never trained on |
-# | Runs and learning rates | one run, at a rate that we picked by hand | three runs, at the best of four rates |
-# | How a memory's rows are chosen | in your three ways | by the library, which gives each subject its own slots |
-#
-# You taught only 4 facts. With 300, your runs would probably have forgotten more. So compare the grey bars with each
-# other to judge the methods, and the blue bars with each other to judge the choice of rows. The blue bars also carry a
-# warning: a memory does not prevent forgetting by itself. With badly chosen rows, four facts were enough to destroy
-# many of the old ones.
-#
-# Lin et al. made the fair comparison for TF-IDF, on a much larger model that was pretrained with a memory. They taught
+# Lin et al. made such a comparison on a much larger model that was pretrained with a memory. They taught
 # it new facts, and then tested it on questions that it could answer before. Its score fell by 89% after full
 # fine-tuning, by 71% after LoRA, and by 11% after sparse memory finetuning.
 #
@@ -509,6 +515,7 @@ figures.forgetting(own_runs)
 #   is already certain.
 # - An attribution is only a claim. Test it by removal, with a control, and on more than one example.
 # - In atlas, a subject's facts share its slots. An edit can reach any prompt that reads those slots, and no other.
+# - A high score on rewordings can be mere association. Ask a wrong question as well.
 # - Sparse memory finetuning trains the rows that the new data reads often and other text reads seldom.
 # - Forgetting has two measures: earlier facts, and ordinary text. Report both, beside what was learned.
 #

@@ -59,7 +59,7 @@ def _later_work(model: Model) -> Exhibits:
     text, tokens = model.tokenizer.split(TWICE), ["The", "capital", "of", "Kenya", "is"]
     return {
         "fact_route": fact_places.draw_route(tokens, [0, 0, 0, 1, 0], "Nairobi", memory_layer=2, numbers=False),
-        "facts_lost": _forgetting("Facts that were learned and lost again", 0, percent),
+        "facts_lost": _forgetting("Old facts that were lost", 0, percent),
         "prose_damage": _forgetting("Rise in the loss on prose", 1, "{:z.2f}".format),
         "family": later_layers.family(),
         "two_grids": later_layers.two_grids(),
@@ -69,9 +69,9 @@ def _later_work(model: Model) -> Exhibits:
 
 def _forgetting(title: str, cost: int, written: Callable[[float], str]) -> Picture:
     runs = fact_places.stored_forgetting()
-    methods = [name for name, guarded in runs if guarded and (name, False) in runs]
-    bars = [Bar(name, [runs[name, guarded][cost] for guarded in (False, True)]) for name in methods]
-    return bar_chart(title, bars, {"plain training": GREY, "prose held still": BLUE}, written, 340)
+    methods = [name for name, replay in runs if replay and (name, False) in runs]
+    bars = [Bar(name, [runs[name, replay][cost] for replay in (False, True)]) for name in methods]
+    return bar_chart(title, bars, {"plain training": GREY, "with replay": BLUE}, written, 340)
 
 
 def _one_token(model: Model) -> Exhibits:

@@ -73,6 +73,9 @@ capital, currency, control = torch.stack(left).mean(0).T
 assert capital[1] > 0.5 and capital[4] < 0.1 and currency[4] < 0.1 and control[4] > 0.95 * control[0]
 assert (chances["after"] > 0.5).tolist() == [True, True, True, False, False, False], chances
 assert taught.knows(three_facts("Kenya", "Peru")) == [False, True, True]
+stored = tuple({each.answer.strip() for each in atlas.facts if each.subject in COUNTRIES})
+assert sum(by_atlas.startswith(stored) for by_atlas, _ in said.values()) >= 5, said
+assert sum(by_scholar.startswith("I don't know") for _, by_scholar in said.values()) >= 4, said
 every_row, most_read, by_tf_idf = (lost for lost, rise in own_runs.values())
 assert min(learned.values()) >= 15 and by_tf_idf < 0.1 and min(every_row, most_read) > 0.3, (learned, own_runs)
 """,

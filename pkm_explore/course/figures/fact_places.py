@@ -114,21 +114,22 @@ def _in_subject(tokens: list[str], subject: str) -> list[bool]:
 
 
 def stored_forgetting() -> dict[tuple[str, bool], Costs]:
-    """By the method's name, and by whether prose was held still. Each figure is a mean over seeds."""
+    """By the method's name, and by whether it had replay. Each figure is a mean over seeds."""
     found = {}
     for method, name in METHODS.items():
-        for guarded in (False, True):
-            if runs := results.runs("forgetting", method=method, guarded=guarded):
-                lost = fmean(1 - run["recall"] / run["at_once"] for run in runs)
-                found[name, guarded] = lost, fmean(run["loss_rise"] for run in runs)
+        for replay in (False, True):
+            if runs := results.runs("forgetting", method=method, replay=replay):
+                found[name, replay] = (
+                    fmean(1 - run["old_kept"] for run in runs),
+                    fmean(run["loss_rise"] for run in runs),
+                )
     return found
 
 
 def forgetting(own: dict[str, Costs]) -> go.Figure:
     """The learner's runs beside the stored ones."""
     stored = {
-        f"{name}, prose held still" if guarded else name: costs
-        for (name, guarded), costs in stored_forgetting().items()
+        f"{name}, with replay" if replay else name: costs for (name, replay), costs in stored_forgetting().items()
     }
     groups = {"stored runs": (stored, GREY), "your much smaller runs": (own, BLUE)}
     panels = ("earlier facts<br>that were lost", "rise in the loss<br>on prose, in nats")
