@@ -111,10 +111,8 @@ def learn_prose(target: Target, text: str) -> LanguageModel:
     def train(number: int, insisted: list[EditCheck]) -> LanguageModel:
         drawn = [text for _ in range(1 if number else PROSE_PASSES) for text in chance.sample(texts, len(texts))]
         for start in range(0, len(drawn), FEWEST_GOALS):
-            goals = [Goal(text, margin=1) for text in drawn[start : start + FEWEST_GOALS]] + [
-                each.goal for each in insisted
-            ]
-            tuning.step(goals, [anything(model, chance) for _ in range(REPLAYED)])
+            goals = [Goal(text, margin=1) for text in drawn[start : start + FEWEST_GOALS]]
+            tuning.step(goals + [each.goal for each in insisted], [anything(model, chance) for _ in range(REPLAYED)])
             target.progress(start / len(drawn))
         return tuning.model
 
