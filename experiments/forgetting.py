@@ -147,7 +147,7 @@ def by_the_library(batches: list[list[Cell]]) -> Iterator[LanguageModel]:
         yield model.core
 
 
-def measure(harness: Harness, method: str, replay: bool, seed: int, batches: int, rate: float) -> Figures:
+def measure(harness: Harness, method: str, replay: bool, seed: int, batches: int, rate: float = 1) -> Figures:
     size, chance, untouched = harness.size(15, 1), Random(seed), scholar().core
     cells = made_up_towns(size * batches, chance)
     parts = [cells[start : start + size] for start in range(0, len(cells), size)]
@@ -177,4 +177,4 @@ def run(harness: Harness) -> None:
     common = {"batches": harness.size(4, 2), "text": harness.text_digest}
     variants = [common | {"method": method, "replay": replay} for method in UNIT_RATES for replay in (False, True)]
     tuned = harness.tune(measure, variants, RATES, by="cost", batches=1)
-    harness.repeat(measure, [*tuned, common | {"method": "defaults", "replay": True, "rate": 1}])
+    harness.repeat(measure, [*tuned, common | {"method": "defaults", "replay": True}])

@@ -79,11 +79,13 @@ def test_it_works_where_gradients_are_turned_off(small_folder, small):
         assert model.attribute("The old fox eats", " hens").slots == expected
 
 
-def test_a_fact_is_located_by_its_first_token_among_the_seldom_read_slots_of_both_memories(small):
+def test_a_fact_is_located_by_its_first_token_among_the_seldom_read_slots_of_both_memories(small, monkeypatch):
     prompt, seldom = "The old bear eats", 0.04
+    monkeypatch.setattr("pkm_explore.analysis.facts.attribution.SELDOM", seldom)
+    monkeypatch.setattr("pkm_explore.analysis.facts.attribution.LEAST_NATS", 0)  # or it would look among more slots
     first = small.tokenizer.split(" honey").pieces[0]
-    found = locate(small.core, small.indexes, prompt, "honey", 1000, seldom)
-    assert first != " honey" and found == locate(small.core, small.indexes, prompt, first, 1000, seldom)
+    found = locate(small.core, small.indexes, prompt, "honey", 1000)
+    assert first != " honey" and found == locate(small.core, small.indexes, prompt, first, 1000)
     assert {each.layer for each in found} == {1, 2} and found.to_frame().nats.is_monotonic_decreasing
     assert all(small.slot(slot, layer).reads <= seldom * small.indexes[layer].tokens for layer, slot, _ in found)
 

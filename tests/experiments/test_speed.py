@@ -26,4 +26,4 @@ def test_a_job_that_does_not_exist_is_named(tmp_path):
 
 def test_a_page_says_when_a_benchmark_has_no_runs(tmp_path, monkeypatch):
     monkeypatch.setattr(results, "DATA", tmp_path)
-    assert "no runs of this yet" in report.block("job_speed", tmp_path)
+    assert "no runs of this yet" in report.block("job_speed", None, tmp_path)

@@ -29,7 +29,8 @@ def variants(runs: FindRuns) -> Named:
 
 
 def tables(runs: FindRuns) -> Iterator[str]:
-    yield rows("", variants(runs), COLUMNS)
+    untuned = {"rate": 1}  # the library's defaults
+    yield rows("", {name: [untuned | run for run in group] for name, group in variants(runs).items()}, COLUMNS)
 
 
 def plot(figure: Figure, runs: FindRuns) -> None:
