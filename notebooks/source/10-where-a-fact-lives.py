@@ -282,8 +282,8 @@ for country in COUNTRIES:
 # stored answer to 0%<!-- scholar_facts.stored_answer --> of those that it cannot answer. The first score alone would
 # have ranked the two models the wrong way round.
 #
-# The difference lies in the training. All of `scholar`'s layers learned together with its memories, so they learned to
-# read the question. In atlas the layers are frozen, and never learned to choose among a subject's answers.
+# The difference lies in the training. All of `scholar`'s layers learned together with its memories, and some of its
+# questions without an answer were about populations. In atlas the layers are frozen, and never learned to refuse.
 #
 # ## Learn new facts without forgetting
 #
@@ -505,7 +505,7 @@ figures.forgetting(own_runs)
 # found that the layer to which a fact is traced says little about which layer is best to edit.
 #
 # Another approach is to train a sparse layer to imitate a feed-forward block, and then to study the imitation. Such a
-# layer is called a **transcoder** (Dunefsky et al., 2024). Lesson 7 has one, which it calls a *graft*: a memory that
+# layer is called a **transcoder** (Dunefsky et al., 2024). The shipped model `distilgpt2` has one: a memory that
 # was trained to give the same outputs as the block that it replaced. The memory of atlas is not a transcoder. It
 # imitates nothing, and it adds facts that the model did not have.
 #
