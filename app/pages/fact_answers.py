@@ -53,10 +53,8 @@ def located(model: Model, original: Model, prompt: str, answer: str) -> list[Loc
 
 def _by_token(model: Model, prompt: str, sources: list[Located], tokens: int) -> list[float]:
     """Each slot's nats, shared among the tokens that read it."""
-    traces, totals = (
-        {layer: model.trace(prompt, layer) for layer in {slot.layer for slot in sources}},
-        torch.zeros(tokens),
-    )
+    traces = {layer: model.trace(prompt, layer) for layer in {slot.layer for slot in sources}}
+    totals = torch.zeros(tokens)
     for layer, slot, nats in sources:
         weights = traces[layer].weight_on(slot).cpu()
         totals[: len(weights)] += nats * weights / weights.sum().clamp(min=1e-9)

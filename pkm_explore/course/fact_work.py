@@ -23,7 +23,7 @@ def log_probabilities(model: Model, facts: Sequence[Fact], rough: bool = False) 
     core = fast_copy(model.core).model if rough else model.core
     rows = answer_logits(core, [as_question(core, fact.prompt, fact.answer) for fact in facts])
     losses = F.cross_entropy(rows.logits, rows.targets, reduction="none")
-    return -losses.new_zeros(len(facts)).index_add(0, rows.questions, losses)
+    return -rows.total(losses)
 
 
 def count_reads(model: Model, texts: list[str]) -> Tensor:

@@ -68,10 +68,11 @@ class Finetuning:
     @torch.enable_grad()
     def step(self, goals: Sequence[Goal], replay: Sequence[Question], urgency: float = 1) -> list[float]:
         """Returns each goal's lead before the step. The more `urgency`, the further replayed text may give way."""
-        leads, parts, order = torch.zeros(len(goals)), list[Measurement](), list[int]()
+        leads, parts = torch.zeros(len(goals)), list[Measurement]()
         for batch in by_length([sum(map(len, goal.question)) for goal in goals]):
-            leads[batch], measured = self._measure_goals([goals[number] for number in batch], len(order))
-            parts, order = [*parts, measured], order + batch
+            done = sum(len(part.excess) for part in parts)
+            leads[batch], measured = self._measure_goals([goals[number] for number in batch], done)
+            parts.append(measured)
         if replay:
             parts.append(self._measure_drift(replay, goals))
         slack = torch.tensor([GOAL_SLACK] * len(goals) + [REPLAY_SLACK * urgency] * len(replay))

@@ -128,7 +128,7 @@ def answer_scores(model: LanguageModel, questions: Sequence[Question]) -> Tensor
     """The log-probability of each whole answer: (question,)."""
     rows = answer_logits(model, questions)
     by_token = rows.logits.log_softmax(1).gather(1, rows.targets[:, None])[:, 0]
-    return by_token.new_zeros(len(questions)).index_add(0, rows.questions, by_token)
+    return rows.total(by_token)
 
 
 class Shares(NamedTuple):
