@@ -125,12 +125,12 @@ def addressing_weights(network: Transformer) -> list[Tensor]:
 
 
 def packed(lines: list[Line], start: int, length: int) -> list[Line]:
-    """Paragraphs of exactly `length` tokens. Each sentence goes into the first that has room for it."""
+    """Paragraphs of exactly `length` tokens. A sentence joins the first of the latest few that has room for it."""
     paragraphs: list[Line] = []
     for line in lines:
         if len(line.ids) >= length:
             continue
-        home = next((other for other in paragraphs if len(other.ids) + len(line.ids) <= length), None)
+        home = next((other for other in paragraphs[-32:] if len(other.ids) + len(line.ids) <= length), None)
         if home is None:
             paragraphs.append(home := Line([start], [False]))
         home.ids.extend(line.ids)
