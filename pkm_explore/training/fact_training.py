@@ -13,6 +13,7 @@ from torch import Tensor
 from pkm_explore.errors import UserError
 from pkm_explore.models.tokenizer import Tokenizer
 from pkm_explore.models.transformer import Transformer
+from pkm_explore.training.ahead import Ahead, spare_cores
 from pkm_explore.training.corpus import TokenFile
 from pkm_explore.training.fact_text import FactText, Sentence
 from pkm_explore.training.loop import descend
@@ -54,6 +55,7 @@ class FactTraining(Pretraining):
         self.steps = max(1, recipe.tokens // self.tokens_after(1))
         # The facts decide how long the run is. Of a short text fewer windows count, or it would be learned by heart.
         self.prose_share = min(1, recipe.most_passes * tokens.count / ((1 - FACT_SHARE) * recipe.tokens))
+        self.batches = Ahead(self.mixed_batch, self.steps, spare_cores(device))
 
     def with_recipe(self, recipe: TrainRecipe) -> "FactTraining":
         return FactTraining(self.text, recipe, self.model.tokenizer, self.tokens, self.model.device, self.compiled)
@@ -70,7 +72,7 @@ class FactTraining(Pretraining):
     def step(self, number: int) -> Tensor:
         addressing = addressing_weights(self.network)
         before = [weight.detach().clone() for weight in addressing]
-        loss = descend(self.optimizers, self.loss_on(*self.mixed_batch(number)), number, self.steps)
+        loss = descend(self.optimizers, self.loss_on(*self.batches(number)), number, self.steps)
         if number >= SETTLING_STARTS * self.steps:
             for weight, old in zip(addressing, before, strict=True):
                 weight.detach().lerp_(old, 1 - SETTLED_RATE)
