@@ -17,21 +17,26 @@ def spare_cores(device: torch.device) -> int:
 
 
 class Ahead(Generic[Batch]):
-    """Calling it is the same as calling `make`, but quick as long as each number follows the last."""
+    """Gives what `make` gives, and is quick as long as each number follows the last."""
 
-    def __init__(self, make: Callable[[int], Batch], end: int, workers: int) -> None:
-        self.make, self.end, self.workers = make, end, workers
-        self._next: int | None = None
-        self._batches: Iterator[Batch] = iter(())
+    def __init__(self, make: Callable[[int], Batch], workers: int) -> None:
+        self.make, self.workers = make, workers
+        self._coming: dict[int, Iterator[Batch]] = {}  # by the number that it gives next
 
-    def __call__(self, number: int) -> Batch:
+    def batch(self, number: int, steps: int) -> Batch:
         if not self.workers:
             return self.make(number)
-        if number != self._next:
-            numbers = range(number, self.end)
-            loader = DataLoader(
-                numbers, None, num_workers=self.workers, collate_fn=self.make, multiprocessing_context="fork"
-            )
-            self._batches = iter(loader)
-        self._next = number + 1
-        return next(self._batches)
+        batches = self._coming.pop(number, None) or self._start(range(number, steps))
+        self._coming = {number + 1: batches} if number + 1 < steps else {}  # the workers end once nothing holds them
+        return next(batches)
+
+    def _start(self, numbers: range) -> Iterator[Batch]:
+        loader: DataLoader = DataLoader(
+            numbers,  # type: ignore[arg-type]
+            batch_size=None,
+            collate_fn=self.make,  # type: ignore[arg-type]
+            num_workers=self.workers,
+            multiprocessing_context="fork",
+            generator=torch.Generator(),  # or it would draw from the caller's random numbers
+        )
+        return iter(loader)

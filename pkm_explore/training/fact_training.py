@@ -55,7 +55,7 @@ class FactTraining(Pretraining):
         self.steps = max(1, recipe.tokens // self.tokens_after(1))
         # The facts decide how long the run is. Of a short text fewer windows count, or it would be learned by heart.
         self.prose_share = min(1, recipe.most_passes * tokens.count / ((1 - FACT_SHARE) * recipe.tokens))
-        self.batches = Ahead(self.mixed_batch, self.steps, spare_cores(device))
+        self.ahead = Ahead(self.mixed_batch, spare_cores(self.model.device))
 
     def with_recipe(self, recipe: TrainRecipe) -> "FactTraining":
         return FactTraining(self.text, recipe, self.model.tokenizer, self.tokens, self.model.device, self.compiled)
@@ -72,7 +72,8 @@ class FactTraining(Pretraining):
     def step(self, number: int) -> Tensor:
         addressing = addressing_weights(self.network)
         before = [weight.detach().clone() for weight in addressing]
-        loss = descend(self.optimizers, self.loss_on(*self.batches(number)), number, self.steps)
+        ids, scored = self.ahead.batch(number, self.steps)
+        loss = descend(self.optimizers, self.loss_on(ids, scored), number, self.steps)
         if number >= SETTLING_STARTS * self.steps:
             for weight, old in zip(addressing, before, strict=True):
                 weight.detach().lerp_(old, 1 - SETTLED_RATE)

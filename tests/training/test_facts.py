@@ -1,6 +1,8 @@
 """`train --facts --twin --keep-checkpoints`."""
 
 import csv
+import multiprocessing
+import sys
 from collections import Counter
 from dataclasses import replace
 from random import Random
@@ -15,6 +17,7 @@ from pkm_explore.models.facts import Fact, Knowledge
 from pkm_explore.models.tokenizer import Tokenizer
 from pkm_explore.sheets.sheet import Column, Row, Sheet
 from pkm_explore.training import fact_training, presets, runs, twin
+from pkm_explore.training.ahead import Ahead
 from pkm_explore.training.corpus import TokenFile
 from pkm_explore.training.fact_text import FactText
 from pkm_explore.training.fact_training import FactTraining, Line, packed
@@ -100,6 +103,23 @@ def test_the_twin_gets_the_same_batches_and_the_rate_with_the_lowest_loss(job, t
     assert all(map(torch.equal, job.mixed_batch(3), other.mixed_batch(3)))
     trained = twin.train_twin(job.with_recipe(replace(job.recipe, tokens=1500)), [1, 2, 3], tmp_path / "twin")
     assert len(set(trained.trials.values())) == 3 and trained.rate == min(trained.trials, key=trained.trials.get)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
+def test_batches_that_workers_make_are_the_same_in_any_order_and_the_workers_end(job):
+    ahead, before = Ahead(job.mixed_batch, workers=2), set(multiprocessing.active_children())
+    for number in (0, 1, 2, 1, 4, 5):
+        assert all(map(torch.equal, ahead.batch(number, steps=6), job.mixed_batch(number)))
+    assert set(multiprocessing.active_children()) == before
+
+
+def test_look_alikes_are_refused_and_are_never_real_names(documents):
+    names = [start + end for start in ("Alber", "Gilber", "Rober") for end in ("ton", "ville", "sham")]
+    sheet = Sheet(SHEET.columns, tuple(Row((name,), {"colour": "red"}) for name in names[:-1]))
+    text = FactText(Knowledge.of_training([Fact(*cell.first_wording()) for cell in sheet.cells], sheet), documents, 1)
+    made = {text.unanswerable.look_alike_name(Random(seed)) for seed in range(200)}
+    assert made & set(names) == {"Robersham"}
+    assert {each.ending for each in text.sentences(0, 300, 0) if "Robersham" in each.prompt} == {" I don't know."}
 
 
 def test_a_run_leaves_the_callers_random_numbers_alone(job):
