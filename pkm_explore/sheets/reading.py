@@ -1,6 +1,7 @@
 """From a table's rows, and perhaps a file of forms, to a checked sheet."""
 
 import math
+import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,17 +10,20 @@ from unicodedata import normalize
 from pkm_explore.errors import UserError
 from pkm_explore.sheets.forms import check_form, words_of
 from pkm_explore.sheets.sheet import Column, Row, Sheet
+from pkm_explore.sheets.totals import without_totals
 from pkm_explore.text.decoding import text_blocks
 from pkm_explore.text.records import listed, plain_name
 from pkm_explore.text.tables import TableRow
 
 OTHER_NAMES, EMPHASIS = "other names", "emphasis"
+BLANKS = ("", "NaN", "n/a", "N/A")
+FORMULA_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|VALUE|REF|NUM|NULL)!)")
 
 
 def sheet_of(table: Sequence[TableRow], forms: Path | None = None) -> Sheet:
     """The first column holds the subjects. Two headings are special: "other names" and "emphasis"."""
     rows: dict[tuple[str, ...], Row] = {}
-    for place, cells in table:
+    for place, cells in without_totals(table):
         try:
             row = _row(cells)
             earlier = rows.setdefault(words_of(row.names[0]) or row.names[:1], row)
@@ -46,7 +50,10 @@ def _row(cells: dict[str, str]) -> Row:
     subject, *rest = (" ".join(normalize("NFC", cell).split()) for cell in cells.values())
     if not subject:
         raise UserError("The first cell is empty: it must name the subject that the row is about")
-    values = {_in_a_sentence(heading): cell for heading, cell in zip(list(cells)[1:], rest, strict=True) if cell}
+    if error := next(filter(FORMULA_ERROR.fullmatch, (subject, *rest)), None):
+        raise UserError(f"A cell shows the error {error}: mend its formula, or empty it")
+    headed = zip(list(cells)[1:], rest, strict=True)
+    values = {_in_a_sentence(heading): cell for heading, cell in headed if cell not in BLANKS}
     other_names = filter(None, map(str.strip, values.pop(OTHER_NAMES, "").split(";")))
     return Row((subject, *other_names), values, _emphasis(values.pop(EMPHASIS, "1")))
 

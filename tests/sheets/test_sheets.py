@@ -112,9 +112,47 @@ def test_a_faulty_file_of_forms_is_refused(tmp_path, text, message):
         ([["Peru", "Lima", ""], ["peru", "Cusco", ""]], "row 3.*'Cusco' here, but 'Lima'"),
         ([["", "Lima", ""]], "row 2.*first cell is empty"),
         ([["Peru", "Lima", "often"]], "emphasis must be a number"),
-        ([["Peru", "", ""]], "holds no facts"),
+        ([["Peru", "", ""], ["Chile", "n/a", ""], ["Cuba", "NaN", "NaN"]], "holds no facts"),
+        ([["Peru", "#REF!", ""]], "row 2.*shows the error #REF!"),
     ],
 )
 def test_a_faulty_table_is_refused(rows, message):
     with pytest.raises(UserError, match=message):
         sheet_of(table(rows, ["country", "capital", "emphasis"]))
+
+
+SHOPS = [["North", "Oslo", "1,200.50"], ["South", "Lima", "$300"], ["East", "Pune", ""]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "total"),
+    [
+        (SHOPS, ["Total", "", "1,500.50"]),
+        (SHOPS, ["GRAND TOTAL:", "", "$1500.5"]),
+        (SHOPS, ["Total sales", "", "1 500.50"]),
+        (SHOPS, ["", "", "1,500.50"]),
+        (SHOPS, ["Total", "", ""]),
+        ([["North", "Oslo", "1.200,50 €"], ["South", "Lima", "-300 €"]], ["Summe", "-", "900,50 €"]),
+    ],
+)
+def test_a_row_of_totals_changes_nothing(rows, total):
+    clean, saved = (sheet_of(table(each, ["shop", "town", "sales"])) for each in (rows, [*rows, total]))
+    assert saved.as_json() == clean.as_json() and len(clean.rows) == len(rows)
+
+
+def test_subtotals_are_left_out_and_a_subject_called_total_is_not():
+    rows = [["Shell", "London", "2"], ["Total", "Paris", "3"], ["Subtotal", "", "5"]]
+    rows += [["Eni", "Rome", "7"], ["Total Gas", "Lyon", "7"], ["Subtotal", "", "14"], ["Total", "", "19"]]
+    sheet = sheet_of(table(rows, ["firm", "town", "ships"]))
+    assert [(row.names[0], row.values["ships"]) for row in sheet.rows] == [
+        ("Shell", "2"),
+        ("Total", "3"),
+        ("Eni", "7"),
+        ("Total Gas", "7"),
+    ]
+
+
+@pytest.mark.parametrize("row", [["Total", "", "1,501"], ["Total", "all", "1500.50"], ["Average", "", "750.25"]])
+def test_a_row_that_may_or_may_not_be_a_subject_is_refused(row):
+    with pytest.raises(UserError, match=f"row 5.*'{row[0]}' seems to sum up the other rows"):
+        sheet_of(table([*SHOPS, row], ["shop", "town", "sales"]))
