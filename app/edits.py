@@ -28,6 +28,8 @@ class Edited(NamedTuple):
     review: Any = None
     erases: bool = False
     """It took out a fact of the visitor's own, whose words the earlier requests must not keep."""
+    line: str = ""
+    """For the list of edits, if the app can say more than the model's own record does."""
 
 
 Edit = Callable[[Model, Fields], Edited | SlowWork]
@@ -100,13 +102,15 @@ def _make(edit: Edit, request: Request) -> Reply | None:
     if edited.erases:
         history.versions.append(history.loaded(edited.model.edits_as_bytes(), request.fields["number"]))
     elif edited.model is not history.model:
-        step = EditStep(request.fields, _described(history.model, edited.model))
+        step = EditStep(request.fields, _described(history.model, edited))
         history.versions.append(Version(edited.model, (*history.latest.steps, step), edited.review))
     return edited.reply
 
 
-def _described(before: Model, after: Model) -> tuple[str, ...]:
-    return after.edits[len(before.edits) :] or ("Noted a fact that already held, to guard it",)
+def _described(before: Model, edited: Edited) -> tuple[str, ...]:
+    if edited.line:
+        return (edited.line,)
+    return edited.model.edits[len(before.edits) :] or ("Noted a fact that already held, to guard it",)
 
 
 def _undo(edits: Mapping[str, Edit], request: Request) -> None:
@@ -146,7 +150,7 @@ def _remade(edits: Mapping[str, Edit], request: Request, steps: tuple[EditStep, 
                 raise error.within(f"Nothing was changed, as “{step.lines[0]}” could not be made again") from error
             assert isinstance(made, Edited)
             if made.model is not before.model:
-                lines = step.lines if step.fields["action"] == "load_edits" else _described(before.model, made.model)
+                lines = step.lines if step.fields["action"] == "load_edits" else _described(before.model, made)
                 versions.append(Version(made.model, (*before.steps, step._replace(lines=lines)), made.review))
             advance(done, 1)
         return versions

@@ -10,8 +10,7 @@ from pathlib import Path
 import pkm_explore as pkm
 from app.examples import SCHOLAR_TOUR, VOYAGE, Example
 from pkm_explore.analysis.facts.attribution import SELDOM, Located
-from pkm_explore.analysis.reading.token_report import report_token
-from pkm_explore.models.facts import Fact
+from pkm_explore.models.facts import Fact, phrase_of
 from pkm_explore.sheets.unanswerable import NO_ANSWER
 from pkm_explore.views.charts import percent
 from pkm_explore.views.learning_view import sighting_bands, token_count
@@ -22,15 +21,16 @@ COUNTRIES = [
     *("Peru", "Kenya", "Norway", "Japan", "Egypt", "Canada", "Nepal", "Chile", "Greece", "Cuba", "Spain", "Italy"),
     *("France", "Poland", "Ghana", "Austria", "Ireland", "Portugal", "Sweden", "Turkey", "Germany", "Russia"),
 ]
+LARGEST_TOWNS = 500  # of those that the twin lacks
 MADE_UP = ["Narnia", "Mordor", "Atlantis", "Wakanda", "Ruritania", "Gondor", "Elbonia", "Lilliput", "Genovia", "Utopia"]
 
 
 def tour(model: pkm.Model) -> list[Example]:
-    fact, slots = _capital_to_show(model)
+    town, best = _town_to_show(model)
     return [
-        _prediction(model, fact),
-        *_slot_steps(model, fact, slots[0]),
-        _silencing(model, fact, slots),
+        _prediction(model, town),
+        *_slot_steps(model, town, best),
+        _silencing(model, *_capital_to_show(model)),
         _beside_the_twin(model),
         _learning(model),
         *_refusal(model),
@@ -45,37 +45,52 @@ def _capitals(model: pkm.Model) -> list[Fact]:
     return [fact for fact, is_known in zip(facts, model.knows(facts), strict=True) if is_known]
 
 
+def _lacked_by_twin(model: pkm.Model) -> list[Fact]:
+    record = model.learning()
+    places = (record.known[-1] & ~record.twin_known[-1]).nonzero()[:, 0].tolist()
+    return [model.core.knowledge.find(record.prompts[place]) for place in places]
+
+
+def _tokens(model: pkm.Model, fact: Fact) -> tuple[int, ...]:
+    """In its answer and its subject. Names of few tokens are easier to follow."""
+    return tuple(len(model.tokenizer.split(f" {name.strip()}").ids) for name in (fact.answer, fact.subject))
+
+
+def _is_seldom_read(model: pkm.Model, found: Located) -> bool:
+    index = model.indexes[found.layer]
+    return index.reads[found.slot] / index.tokens <= SELDOM
+
+
+def _town_to_show(model: pkm.Model) -> tuple[Fact, Located]:
+    """One that the model is sure of and the twin lacks, with its best slot. Visitors know capitals best."""
+    towns = [fact for fact in _lacked_by_twin(model) if "country" in fact.prompt][:LARGEST_TOWNS]
+    capitals = model.core.knowledge.by_answer
+    for town in sorted(towns, key=lambda town: (phrase_of(town.subject) not in capitals, *_tokens(model, town))):
+        fact = town._replace(prompt=f"{town.subject} is a city in")
+        token, own, twins = model.contrast(model.twin, fact.prompt)[0]
+        if token == fact.answer and own > 0.8 and twins < 0.1:
+            for best in model.locate(fact.prompt, fact.answer, 1):
+                if _is_seldom_read(model, best) and model.trace(fact.subject, best.layer).weight_on(best.slot).any():
+                    return fact, best
+    raise SystemExit("The twin lacks no town that the model is sure of, so the tour has nothing to show")
+
+
 def _capital_to_show(model: pkm.Model) -> tuple[Fact, list[Located]]:
-    """One that the subject alone calls up, and that silencing removes. A name of few tokens is easier to follow."""
-
-    def tokens(fact: Fact) -> tuple[int, ...]:
-        return tuple(len(model.tokenizer.split(name.strip()).ids) for name in (fact.answer, fact.subject))
-
-    for fact in sorted(_capitals(model), key=tokens):
+    """One that silencing removes."""
+    for fact in sorted(_capitals(model), key=lambda fact: _tokens(model, fact)):
         slots = model.locate(fact.prompt, fact.answer)
-        is_called_up = fact.answer.startswith(model.predict(_through_subject(fact), 1)[0][0])
-        reads = [model.indexes[layer].reads[slot] / model.indexes[layer].tokens for layer, slot, _ in slots]
-        if is_called_up and slots and max(reads) <= SELDOM and model.silence(slots).knows([fact]) == [False]:
+        if all(_is_seldom_read(model, slot) for slot in slots) and model.silence(slots).knows([fact]) == [False]:
             return fact, slots
     raise SystemExit("Silencing removes none of these capitals, so the tour has nothing to show")
 
 
-def _through_subject(fact: Fact) -> str:
-    return fact.prompt[: fact.prompt.index(fact.subject) + len(fact.subject)]
-
-
 def _prediction(model: pkm.Model, fact: Fact) -> Example:
-    """At the subject's last token, since the slots that it reads have labels that make sense to a newcomer."""
-    text, begun, layer = f"{fact.prompt}{fact.answer}.", _through_subject(fact), model.layers[0]
-    token, trace = len(model.tokenizer.split(begun).ids) - 1, model.trace(text, layer)
-    best = report_token(model.slots(layer), model.tokenizer.split(text).ids, trace, token).predictions[0]
-    twin = model.contrast(model.twin, begun)[0].baseline
+    token, own, twins = model.contrast(model.twin, fact.prompt)[0]
     return Example(
-        f"Does it know the capital of {fact.subject}?",
-        f"At {quoted(trace.tokens[token])} it already gives {quoted(best.token)} {percent(best.probability)}, or "
-        f"{percent(best.baseline)} with the lower memory silenced. Its twin, trained without memories, gives "
-        f"{percent(twin)}. It takes rarer facts to tell the two apart.",
-        {"text": text, "token": token},
+        "What are the memories for?",
+        f"To hold more facts. This model knows where {fact.subject} is, and gives {quoted(token)} {percent(own)}. Its "
+        f"twin, trained on the same text without memories, gives {percent(twins)}.",
+        {"text": f"{fact.prompt}{fact.answer}.", "token": len(model.tokenizer.split(fact.prompt).ids) - 1},
     )
 
 
@@ -87,8 +102,8 @@ def _slot_steps(model: pkm.Model, fact: Fact, best: Located) -> Iterator[Example
     view = {"text": f"{fact.prompt}{fact.answer}.", "layer": layer, "token": token}
     yield Example(
         "Which slot fetches that fact?",
-        f"{quoted(trace.tokens[token])} reads slot {slot} in layer {layer}. Of the slots that are seldom read, that "
-        f"one adds most to “{fact.answer.strip()}”.",
+        f"In the name, {quoted(trace.tokens[token])} reads slot {slot} in layer {layer}. Of the slots that are seldom "
+        f"read, that one adds most to “{fact.answer.strip()}”.",
         view | {"slot": slot},
     )
     row, column = divmod(slot, model.config(layer).sub_keys)
@@ -111,7 +126,7 @@ def _silencing(model: pkm.Model, fact: Fact, slots: list[Located]) -> Example:
     own = [wordings[0] for wordings in model.core.knowledge.about(fact.subject) if wordings[0].answer != fact.answer]
     own = [other for other, is_known in zip(own, model.knows(own), strict=True) if is_known]
     return Example(
-        "Can the fact be taken out?",
+        "Can a fact be taken out?",
         f"Press Silence. {fact.answer.strip()} goes, and with it {silenced.knows(own).count(False)} of the {len(own)} "
         f"other things that it knows about {fact.subject}. Of {len(others)} other capitals that we tried, "
         f"{sum(silenced.knows(others))} stay.",
@@ -123,12 +138,11 @@ def _silencing(model: pkm.Model, fact: Fact, slots: list[Located]) -> Example:
 def _beside_the_twin(model: pkm.Model) -> Example:
     record = model.learning()
     own, twins = record.known[-1], record.twin_known[-1]
-    lacking = (model.core.knowledge.find(record.prompts[place]) for place in (own & ~twins).nonzero()[:, 0].tolist())
-    fact = next(fact for fact in lacking if model.knows([fact]) == [True] and model.twin.knows([fact]) == [False])
+    fact = next(fact for fact in _lacked_by_twin(model) if model.knows([fact]) > model.twin.knows([fact]))
     return Example(
         "Does it know more than its twin?",
         f"Training left it with {own.float().mean():.0%} of its {len(own):,} facts, and the twin with "
-        f"{twins.float().mean():.0%}. Here is one that the twin lacks. The slider below shows when it came.",
+        f"{twins.float().mean():.0%}. Here is one more that the twin lacks. The slider below shows when it came.",
         {"page": "facts", "ask": fact.prompt},
     )
 

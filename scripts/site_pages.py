@@ -141,17 +141,17 @@ def _question_views(original: pkm.Model, prompt: str, questions: dict[str, str])
     checks = checks_for(original.slots(), original.slots(), unedited.report)
     before = answers_to(original.slots(), checks)
     models = {None: original, "teach": original.teach(prompt, taught)}
-    if unedited.sources:
-        models["silence"] = original.silence(unedited.sources)
+    if unedited.source.slots:
+        models["silence"] = original.silence(unedited.source.slots)
     asking = (link(other, "current" if other == prompt else "", ask=other, edit=None) for other in questions)
     menu = heading("1. Choose a question") + f'<nav class="listed">{"".join(asking)}</nav>'
     for edit, model in models.items():
-        report, sources, is_silenced, twin = answered(model, original, layer, prompt)
-        cards = answer_cards(report, f"Memory {layer} silenced", twin)
-        source = learned_source(report, {own: model.slots(own) for own in model.layers}, sources, is_silenced)
-        answer = f"<h3>{escape(prompt)} <small>{STATES[edit]}</small></h3>{cards}{source}"
+        report, source, twin = answered(model, original, layer, prompt)
+        cards = answer_cards(report, source, f"Memory {layer} silenced", twin)
+        slots = learned_source(report, source, {own: model.slots(own) for own in model.layers})
+        answer = f"<h3>{escape(prompt)} <small>{STATES[edit]}</small></h3>{cards}{slots}"
         table = check_table(checks, before, answers_to(model.slots(), checks))
-        changing = _controls(len(unedited.sources), taught, edit) + table
+        changing = _controls(len(unedited.source.slots), taught, edit) + table
         html = side_by_side(menu, answer, changing, widths="minmax(0, 22fr) minmax(0, 40fr) minmax(0, 38fr)")
         yield PageView({"ask": prompt, "edit": edit}, f'<div class="facts">{html}</div>')
 

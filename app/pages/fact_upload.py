@@ -22,7 +22,6 @@ EXAMPLE = "name,office,telephone\nAda Moreno,B12,4471\nTom Okafor,C3,4409"
 
 
 class TableReview(NamedTuple):
-    learned: list[Fact]
     failed: list[Fact]
     lost: list[Fact]
     """Earlier wordings that no longer get a stored answer."""
@@ -49,16 +48,12 @@ def draw(visit: Visit) -> None:
 
 
 def _outcome(review: TableReview) -> str:
-    parts = [note(_summary(review), "finding")]
+    parts = []
     for title, facts in (("Not learned", review.failed), ("Earlier wordings that lost their answers", review.lost)):
         if facts:
             rows = ([link(fact.prompt, ask=fact.prompt), escape(fact.answer)] for fact in facts)
             parts.append(table([title, "Answer"], rows))
     return "".join(parts)
-
-
-def _summary(review: TableReview) -> str:
-    return f"The model learned {len(review.learned)} of {counted(len(review.learned) + len(review.failed), 'fact')}."
 
 
 def _learn(before: Model, fields: Fields) -> Edited | SlowWork:
@@ -71,26 +66,26 @@ def _learn(before: Model, fields: Fields) -> Edited | SlowWork:
 
     def learn(progress: Progress) -> Edited:
         after = before.learn(facts, progress=progress)
-        review = _review(before, after, facts.facts)
-        message = _summary(review)
+        learned, review = _review(before, after, facts.facts)
+        message = f"The model learned {len(learned)} of {counted(len(facts.facts), 'fact')}."
         if review.lost:
             message += f" {counted(len(review.lost), 'earlier wording')} stopped working."
         if review.failed or review.lost:
             message += " See the list at the foot of Facts."
         if guesses:
             message += f" {' '.join(guesses)} To try another, press Undo and name it in the Encoding box."
-        first = (review.learned or review.failed)[0]
+        first = (learned or review.failed)[0]
         return Edited(after, {"go": {"ask": first.prompt, "find": ""}, "message": message}, review)
 
     return SlowWork(f"Learning {counted(len(facts.facts), 'fact')}", learn)
 
 
-def _review(before: Model, after: Model, facts: Sequence[Fact]) -> TableReview:
+def _review(before: Model, after: Model, facts: Sequence[Fact]) -> tuple[list[Fact], TableReview]:
     holds = dict(zip(facts, after.knows(facts), strict=True))
     answered = after.core.knowledge.by_prompt
     learned = [fact for fact in holds if holds[fact]]
     failed = [fact for fact in holds if not holds[fact]]
-    return TableReview(learned, failed, [fact for fact in before.facts if fact.prompt not in answered])
+    return learned, TableReview(failed, [fact for fact in before.facts if fact.prompt not in answered])
 
 
 EDITS: dict[str, Edit] = {"learn_table": _learn}

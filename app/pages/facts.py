@@ -3,11 +3,12 @@
 import streamlit as st
 
 from pkm_explore.analysis.facts.attribution import Located
+from pkm_explore.analysis.facts.fact_source import all_silent
 from pkm_explore.api import Model
 from pkm_explore.editing.subjects import subject_of
 from pkm_explore.errors import UserError
 from pkm_explore.models.facts import spaced
-from pkm_explore.views.fact_view import answer_cards, fact_source, learned_source, silence_label, whose_answer
+from pkm_explore.views.fact_view import answer_cards, learned_source, silence_label, whose_answer, written_source
 from pkm_explore.views.parts import links
 from pkm_explore.views.picture import heading, link, note
 from pkm_explore.wording import counted
@@ -22,7 +23,7 @@ from ..questions import as_prompt, opening_fact
 from ..sharing import LONG_TURN, remembered
 from ..visit import Visit
 from . import fact_checks, fact_list, fact_upload
-from .fact_answers import Answered, answered, has_values
+from .fact_answers import Answered, answered
 from .fact_tabs import tabs_for
 
 MOST_CHARACTERS = 200
@@ -78,21 +79,21 @@ def _invitation(visit: Visit) -> str:
 
 
 def _answer(visit: Visit, answer: Answered) -> str:
-    report, several = answer.report, len(visit.model.layers) > 1
-    cards = answer_cards(report, f"Memory {visit.layer} silenced" if several else "Memory silenced", answer.twin)
+    report, source, twin = answer
+    silenced = f"Memory {visit.layer} silenced" if len(visit.model.layers) > 1 else "Memory silenced"
+    said = answer_cards(report, source, silenced, twin) + whose_answer(report)
     if visit.slots.holds_facts:
-        return cards + whose_answer(report) + fact_source(report)
-    memories = {layer: visit.model.slots(layer) for layer in visit.model.layers}
-    return cards + whose_answer(report) + learned_source(report, memories, answer.sources, answer.is_silenced)
+        return said + written_source(report, source, visit.slots)
+    return said + learned_source(report, source, {layer: visit.model.slots(layer) for layer in visit.model.layers})
 
 
 def _controls(visit: Visit, answer: Answered) -> str:
-    report, slots = answer.report, answer.sources
+    report, slots = answer.report, answer.source.slots
     label = silence_label(len(slots)) if slots else "Silence the slots"
     return (
         heading("3. Silence it, or teach another answer")
         + form(
-            button(label, "silence_fact", "primary", bool(slots) and not answer.is_silenced, silenced=slots),
+            button(label, "silence_fact", "primary", bool(slots) and not answer.source.is_silenced, silenced=slots),
             button("Forget", "forget_fact", enabled=report.asked is not None, forgotten=report.prompt),
             undo_button(visit.history),
             kind="inline",
@@ -108,15 +109,17 @@ def _controls(visit: Visit, answer: Answered) -> str:
 
 def _silence(model: Model, fields: Fields) -> Edited:
     slots = [Located(*found) for found in fields["silenced"]]
-    return Edited(model.silence(slots) if has_values(model, slots) else model)
+    return Edited(model if not slots or all_silent(model.core, slots) else model.silence(slots))
 
 
 def _forget(model: Model, fields: Fields) -> Edited:
+    prompt = fields.text("forgotten")
+    line = f"Forgot “{prompt}”"
     with LONG_TURN:
-        after = model.forget(fields.text("forgotten"))
+        after = model.forget(prompt)
     if model.core.edits.knowledge.by_prompt.keys() <= after.core.knowledge.by_prompt.keys():
-        return Edited(after)
-    message = "Forgotten. So that this browser keeps no word of that fact, your edits so far now count as one."
+        return Edited(after, line=line)
+    message = f"{line}. So that this browser keeps no word of that fact, your edits so far now count as one."
     return Edited(after, {"message": message, "go": {"answer": ""}}, erases=True)
 
 

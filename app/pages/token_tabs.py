@@ -30,12 +30,13 @@ def _heads(visit: Visit) -> None:
     report, columns = visit.report, []
     chosen = [] if visit.slot is None else [visit.slot]
     for head, (slots, weights) in enumerate(zip(report.slots.tolist(), report.weights.tolist(), strict=True)):
-        found = visit.slots.labelled(zip(slots, weights, strict=True))
+        found = visit.slots.as_read(zip(slots, weights, strict=True))
         listed = slot_list(f"Head {head}", found, most=float(report.weights.max()), compact=True, selected=chosen)
         columns.append(heading(f"Head {head}") + listed.html)
+    form = "names what its slot fires on" if visit.slots.feeds_later_layers else f"reads “{visit.label_form}”"
     about = (
         f"The memory is searched by {visit.config.heads} heads. Each finds its own {visit.config.k} slots for "
-        f"{quoted(visit.piece)}, with weights that sum to 1. A label reads “{visit.label_form}”. "
+        f"{quoted(visit.piece)}, with weights that sum to 1. A label {form}. "
         "A hyphen, as in ‑ing, marks a token that continues a word."
     )
     lists = "".join(side_by_side(*columns[first : first + 2]) for first in range(0, len(columns), 2))

@@ -19,6 +19,7 @@ from ..visit import Visit
 from .token_tabs import TABS
 
 BESIDE_TWIN = 4  # tokens, since each has three bars
+LOW_MEMORY = "These slots feed the layers above, so they name no next token."
 ORDERS = {"strongest": "weight", "distinctive": "distinctiveness", "effect": "effect"}
 EXPLAINED = {
     "distinctive": "The bars show weights. Listed by distinctiveness, a slot that most tokens read ranks lower.",
@@ -53,6 +54,7 @@ def draw(visit: Visit) -> None:
         side_by_side(
             _way_up(visit),
             slots_read(visit.report, preview, where)
+            + (note(LOW_MEMORY) if visit.slots.feeds_later_layers else "")
             + switch("rank", orders, visit.order, "List by", "small")
             + (note(EXPLAINED[visit.order]) if visit.order in EXPLAINED else "")
             + onward,

@@ -75,7 +75,7 @@ class Clicker:
         await self.page.get_by_label("A table").set_input_files(
             {"name": "own.csv", "mimeType": "text/csv", "buffer": table}
         )
-        outcome = self.page.locator(".st-key-table-review .finding")
+        outcome = self.page.get_by_role("alert")
         await self._click(f"Learn a table of {rows} rows", self._button("Learn these facts"), until=outcome)
         return await outcome.inner_text()
 

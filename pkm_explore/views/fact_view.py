@@ -1,18 +1,16 @@
 """A question put to a model with facts: the answer with and without it, and the tokens whose reads gave the answer."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from pkm_explore.analysis.facts.attribution import Located
 from pkm_explore.analysis.facts.fact_checks import Check
-from pkm_explore.analysis.facts.fact_report import NOTICEABLE, FactReport, Said
-from pkm_explore.analysis.slot_index.slots import SlotReport, Slots
+from pkm_explore.analysis.facts.fact_report import FactReport, Said
+from pkm_explore.analysis.facts.fact_source import NOTICEABLE, FactSource
+from pkm_explore.analysis.slot_index.slots import Slots
 from pkm_explore.models.facts import Fact
 from pkm_explore.sheets.forms import is_question
 from pkm_explore.views.charts import percent
-from pkm_explore.views.picture import Picture, escape, heading, link, note
+from pkm_explore.views.picture import escape, heading, link, note
 from pkm_explore.views.slots import slot_list
 from pkm_explore.views.tokens import token_strip
 from pkm_explore.wording import counted
@@ -29,11 +27,11 @@ def spoken(said: Said) -> str:
     return text if said.ended else f"{text}…" if text else "(a blank)"
 
 
-def answer_cards(report: FactReport, silenced: str = "Memory silenced", twin: tuple[Said, float] | None = None) -> str:
+def answer_cards(report: FactReport, source: FactSource, silenced: str, twin: tuple[Said, float] | None) -> str:
     """Only an answer that is known to be right is drawn in bold. `twin` is what that says, and its probability."""
     cards = {
-        "The model": (report.said, math.exp(report.attribution.with_memory)),
-        silenced: (report.said_without_memory, math.exp(report.attribution.silenced)),
+        "The model": (report.said, math.exp(source.with_memory)),
+        silenced: (report.said_without_memory, math.exp(source.silenced)),
     } | ({"Its twin": twin} if twin else {})
 
     def kind(said: Said) -> str:
@@ -71,80 +69,71 @@ def _closing_quote(fact: Fact) -> str:
     return f"“{fact.prompt}”" if is_question(fact.prompt) else f"“{fact.prompt}”."
 
 
-def giving_strip(report: FactReport, least: int = LEAST_FULL_COLOUR) -> Picture:
-    gains = [round(nats, 2) for nats in report.attribution.by_token]
-    most = max(least, *(math.ceil(abs(nats)) for nats in gains))
-    legend = "nats that its reads add to the answer"
-    return token_strip(report.attribution.tokens, gains, legend, most=most, name=None)
-
-
-def fact_source(
-    report: FactReport,
-    preview: SlotReport | None = None,
-    choose: Callable[[int], dict[str, Any]] = lambda slot: {"page": "slots", "slot": slot},
-) -> str:
-    """The tokens and the slots that gave the answer. `choose(slot)` is what a click on a slot chooses."""
-    parts = [heading(WHERE_FROM), giving_strip(report).html]
-    if report.slots:
-        listed = slot_list(
-            "Slots that hold the answer",
-            report.slots[:SLOTS_LISTED],
-            "{:+.1f}".format,
-            most=max(1, report.slots[0].score),
-            preview=preview,
-            compact=True,
-            choose=choose,
-        )
-        parts += [note("The slots, what each was written for, and the nats that it adds:"), listed.html]
-        if len(report.slots) > SLOTS_LISTED:
-            parts.append(note(f"And {len(report.slots) - SLOTS_LISTED} more."))
-    if report.is_silenced:
+def written_source(report: FactReport, source: FactSource, memory: Slots) -> str:
+    """The tokens and the slots that gave the answer, in a fact memory."""
+    parts = [_giving_strip(source, LEAST_FULL_COLOUR)]
+    if source.slots:
+        parts += [note("The slots, what each was written for, and the nats that it adds:"), _listed(source, memory)]
+    if len(source.slots) > SLOTS_LISTED:
+        parts.append(note(f"And {len(source.slots) - SLOTS_LISTED} more."))
+    if source.is_silenced:
         gone = "" if report.subject is None else f" about {report.subject}"
         parts.append(note(f"Silenced: the memory has lost its facts{gone}.", "finding"))
     else:
-        parts.append(note(f"{_sharing(report)} A nat measures a gain: each 0.7 doubles the answer's probability."))
+        nat = "A nat measures a gain: each 0.7 doubles the answer's probability."
+        parts.append(note(f"{_sharing(report, source)} {nat}"))
     return "".join(parts)
 
 
-def learned_source(report: FactReport, memories: Mapping[int, Slots], sources: list[Located], is_silenced: bool) -> str:
-    """As `fact_source`, for a model in which training chose the slots."""
-    parts = [heading(WHERE_FROM), giving_strip(report, least=1 if sources else LEAST_FULL_COLOUR).html]
-    if not sources:
-        return "".join([*parts, note("Slots are listed only for a stored answer that rests on seldom-read ones.")])
-    adds = "added before the edit" if is_silenced else "adds"
-    for layer, slots in memories.items():
-        if found := slots.labelled((slot, nats) for own, slot, nats in sources[:SLOTS_LISTED] if own == layer):
-            choose = partial(_slot_in, layer)
-            listed = slot_list(
-                f"Layer {layer}", found, "{:+.1f}".format, most=sources[0].nats, compact=True, choose=choose
-            )
-            parts += [
-                note(f"Slots in layer {layer} that little other text reads, and the nats that each {adds}:"),
-                listed.html,
-            ]
-    if len(sources) > SLOTS_LISTED:
-        parts.append(note(f"And {len(sources) - SLOTS_LISTED} more. {NATS_OF_A_SLOT}"))
-    if is_silenced:
+def learned_source(report: FactReport, source: FactSource, memories: Mapping[int, Slots]) -> str:
+    """As `written_source`, for a model in which training chose the slots."""
+    if not source.slots:
+        why = "Slots are listed only for a stored answer that rests on seldom-read ones."
+        return _giving_strip(source, LEAST_FULL_COLOUR) + note(why)
+    parts, adds = [_giving_strip(source, 1)], "added before the edit" if source.is_silenced else "adds"
+    for layer in sorted({each.layer for each in source.slots[:SLOTS_LISTED]}):
+        about = f"Slots in layer {layer} that little other text reads, and the nats that each {adds}:"
+        parts += [note(about), _listed(source, memories[layer])]
+    if len(source.slots) > SLOTS_LISTED:
+        parts.append(note(f"And {len(source.slots) - SLOTS_LISTED} more. {NATS_OF_A_SLOT}"))
+    if source.is_silenced:
         outcome = "The answer has survived, so other slots carry it too." if report.said.text == report.answer else ""
-        parts.append(note(f"Silenced: these {counted(len(sources), 'slot')} now add nothing. {outcome}", "finding"))
+        parts.append(
+            note(f"Silenced: these {counted(len(source.slots), 'slot')} now add nothing. {outcome}", "finding")
+        )
     return "".join(parts)
 
 
-def _slot_in(layer: int, slot: int) -> dict[str, Any]:
-    return {"page": "slots", "layer": layer, "slot": slot}
+def _giving_strip(source: FactSource, least: int) -> str:
+    gains = [round(nats, 2) for nats in source.by_token]
+    most = max(least, *(math.ceil(abs(nats)) for nats in gains))
+    legend = "nats that its reads add to the answer"
+    return heading(WHERE_FROM) + token_strip(source.tokens, gains, legend, most=most, name=None).html
 
 
-def _sharing(report: FactReport) -> str:
+def _listed(source: FactSource, memory: Slots) -> str:
+    """Those of the best slots that are in this memory."""
+    best = source.slots[:SLOTS_LISTED]
+    return slot_list(
+        f"Slots in layer {memory.layer} that hold the answer",
+        memory.as_read((slot, nats) for layer, slot, nats in best if layer == memory.layer),
+        "{:+.1f}".format,
+        most=max(1, best[0].nats),
+        compact=True,
+        choose=lambda slot: {"page": "slots", "layer": memory.layer, "slot": slot},
+    ).html
+
+
+def _sharing(report: FactReport, source: FactSource) -> str:
     if report.subject is not None:
-        shared = "this one slot" if len(report.slots) == 1 else f"these {len(report.slots)} slots"
+        shared = "this one slot" if len(source.slots) == 1 else f"these {len(source.slots)} slots"
         about = f"All the facts about {report.subject} share {shared}."
-        gain = report.attribution.with_memory - report.attribution.silenced
-        if (rest := gain - sum(row.score for row in report.slots)) >= 2 * NOTICEABLE:
+        if (rest := source.with_memory - source.silenced - sum(each.nats for each in source.slots)) >= 2 * NOTICEABLE:
             about += f" Other slots add {rest:.1f} nats, as when a name or an answer has several tokens."
         return about
-    if report.slots:
+    if source.slots:
         return "No subject of a stored fact was found in this question, yet it reads these written slots."
-    if report.attribution.slots:
+    if any(source.by_token):
         return "No slot adds much to this answer, so it comes from the pretrained model. You can teach it another."
     return "This question reads only empty slots, so the answer is the pretrained model's. You can teach it another."
 

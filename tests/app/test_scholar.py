@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from app.examples import EXAMPLES
 from app.pages.fact_answers import answered
+from pkm_explore.analysis.reading.token_report import report_token
 from pkm_explore.views.charts import percent
 from scripts.scholar_tour import tour
 
@@ -35,9 +36,8 @@ def test_what_the_tour_says_is_true(scholar):
     begun = scholar.tokenizer.split(FIRST.link["text"]).first(FIRST.link["token"] + 1)
     token, probability = scholar.predict(begun)[0]
     twin = dict(scholar.twin.predict(begun, 10_000))[token]
-    assert fact.answer.startswith(token)
-    own, _, twins = re.findall(r"<?[\d.]+%", FIRST.finding)
-    assert (own, twins) == (percent(probability), percent(twin))
+    assert FIRST.link["text"].endswith(f"{token}.") and probability > 0.8 and twin < 0.1
+    assert re.findall(r"<?[\d.]+%", FIRST.finding) == [percent(probability), percent(twin)]
 
     text, layer, token, slot = (FETCHING.link[name] for name in ("text", "layer", "token", "slot"))
     assert slot in scholar.lookup(text, token, LOOKUP.link["head"], layer).slots
@@ -57,8 +57,29 @@ def test_what_the_tour_says_is_true(scholar):
 @pytest.mark.parametrize("country", ["France", "Japan", "Germany"])
 def test_the_capital_of_a_country_that_text_often_names_can_be_silenced_alone(scholar, country):
     facts = [scholar.core.knowledge.find(f"What is the capital of {name}?") for name in (country, "Norway", "Egypt")]
-    sources = answered(scholar, scholar, scholar.layers[0], facts[0].prompt).sources
+    sources = answered(scholar, scholar, scholar.layers[0], facts[0].prompt).source.slots
     assert scholar.silence(sources).knows(facts) == [False, True, True]
+
+
+def test_the_slots_that_a_token_reads_promote_something_only_in_the_upper_memory(scholar):
+    for layer, promotes in zip(scholar.layers, (False, True), strict=True):
+        slots, trace = scholar.slots(layer), scholar.trace(QUESTION, layer)
+        found = report_token(slots, trace.ids, trace, 0).found
+        whole = slots.labels([row.slot for row in found])
+        assert any(label.promotes for label in whole)
+        assert [row.label for row in found] == [(fires_on, rest * promotes) for fires_on, rest in whole]
+
+
+def test_a_located_fact_is_drawn_from_its_slots_without_attributing_the_whole_memory(scholar, monkeypatch):
+    fact, layer = scholar.core.knowledge.find(QUESTION), scholar.layers[0]
+    whole = scholar.attribute(QUESTION, fact.answer, layer=layer)
+    monkeypatch.delattr("pkm_explore.analysis.facts.fact_source.attribute")
+    source = answered(scholar, scholar, layer, QUESTION).source
+    assert source.tokens == whole.tokens
+    assert (source.with_memory, source.silenced) == pytest.approx((whole.with_memory, whole.silenced), abs=1e-3)
+    reads = ((scholar.trace(QUESTION, own).weight_on(slot), nats) for own, slot, nats in source.slots)
+    shares = sum(nats * weights / weights.sum() for weights, nats in reads).tolist()
+    assert source.by_token == pytest.approx(shares + [0] * (len(whole.tokens) - len(shares)), abs=1e-4)
 
 
 def test_it_opens_on_scholar_without_a_network_and_the_tour_leads_through_it(visit, launch, dead_port, tmp_path):
@@ -105,10 +126,13 @@ def test_a_fact_has_a_history_and_can_be_taught_and_forgotten(visit, scholar):
     page.reload()
     press(page, "Forget")
     expect(answer).not_to_have_text("Springfield")
+    expect(page.get_by_role("alert")).to_contain_text(f"Forgot “{fact.prompt}”")
     expect(page.locator(".st-key-edits p")).to_have_text("1. Taught a fact that has since gone; Forgot a fact")
     page.reload()
     press(page, "Remove")
     expect(answer).to_have_text(fact.answer.strip())
+    press(page, "Forget")  # a fact that came with the model is no secret, so the list names its prompt
+    expect(page.locator(".st-key-edits p")).to_have_text(f"1. Forgot “{fact.prompt}”")
 
 
 def test_a_refused_fact_can_replace_the_one_in_its_way(visit):
@@ -136,7 +160,8 @@ def test_a_sheet_can_be_cancelled_and_is_learned_through_a_reload(visit):
     upload()
     page.reload()
     expect(page.get_by_role("alert")).to_contain_text("learned 8 of 8 facts")
-    expect(page.locator(".st-key-edits p")).to_have_count(1)
+    expect(page.locator(".st-key-edits p")).to_have_text("1. Learned 8 facts")
+    expect(page.get_by_text("learned 8 of 8 facts")).to_have_count(1)
     ask(page, "What is the office of Tom Okafor?")
     expect(page.locator(".answer.stored b").first).to_have_text("C3")
 

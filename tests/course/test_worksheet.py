@@ -55,14 +55,14 @@ def test_how_the_slots_are_found(tiny):
 
 
 def test_where_a_fact_is_kept(scholar):
-    report, sources, *_ = answered(scholar, scholar, scholar.layers[0], KENYA)
+    report, source, _ = answered(scholar, scholar, scholar.layers[0], KENYA)
     asked = len(scholar.trace(KENYA).tokens)
-    _, token = max(zip(report.attribution.by_token[:asked], report.attribution.tokens, strict=False))
+    _, token = max(zip(source.by_token[:asked], source.tokens, strict=False))
     assert says(f"{report.said.text.strip()}. The reads of “{token.strip()}” add most")
     assert f"“{QUESTIONS[KENYA].strip()}”" in SHEET, "the site must offer the same question and the same false answer"
 
     checks = checks_for(scholar.slots(), scholar.slots(), report)
-    models = scholar, scholar.silence(sources), scholar.teach(KENYA, QUESTIONS[KENYA])
+    models = scholar, scholar.silence(source.slots), scholar.teach(KENYA, QUESTIONS[KENYA])
     answers = (answers_to(model.slots(), checks) for model in models)
     assert [check.group for check in checks] == 2 * ["Stored wordings"] + ["Also about Kenya"] + 3 * ["Other subjects"]
     for check, before, silenced, taught in zip(checks, *answers, strict=True):

@@ -82,7 +82,7 @@ def attribute(
         shares = Shares(by_slot, by_position, shares.full - against.full, shares.silent - against.silent)
     return Attribution(
         slots=shares.by_slot,
-        tokens=_pieces(model, prompt, answer, question.answer),
+        tokens=token_pieces(model, prompt, answer, question.answer),
         by_token=by_position[0 if model.start_token is None else 1 :],
         by_start_token=0.0 if model.start_token is None else by_position[0],
         with_memory=shares.full,
@@ -184,7 +184,7 @@ def _as_meant(model: LanguageModel, prompt: str, answer: str) -> tuple[str, Ques
     return (answer, typed) if as_typed > as_spaced else (with_space, other)
 
 
-def _pieces(model: LanguageModel, prompt: str, answer: str, answer_ids: list[int]) -> list[str]:
+def token_pieces(model: LanguageModel, prompt: str, answer: str, answer_ids: list[int]) -> list[str]:
     alone, together = model.tokenizer.split(prompt), model.tokenizer.split(prompt + answer)
     if together.ids == alone.ids + answer_ids:
         return together.pieces

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 from typing import NamedTuple
 
@@ -77,8 +77,9 @@ def _neighbours(knowledge: Knowledge, wordings: list[Fact], subject: str | None)
     subjects, own = knowledge.subjects_in_order, phrase_of(subject)
     place = bisect(subjects, own)
     places = (number for step in range(REACH) for number in (place - 1 - step, place + step))
-    nearest = [subjects[number] for number in places if 0 <= number < len(subjects) and subjects[number] != own]
+    others = (subjects[number] for number in places if 0 <= number < len(subjects) and subjects[number] != own)
+    nearest = list(islice(others, OTHER_SUBJECTS))
     before, _, after = wordings[0].prompt.rpartition(wordings[0].subject or " ") if wordings else ("", "", "")
-    facts = (fact for other in nearest for fact in knowledge.by_subject[other])
+    facts = (fact for other in chain(nearest, others) for fact in knowledge.by_subject[other])
     alike = (fact for fact in facts if fact.prompt == f"{before}{fact.subject}{after}")
-    return list(islice(alike, OTHER_SUBJECTS)) or [knowledge.by_subject[other][0] for other in nearest[:OTHER_SUBJECTS]]
+    return list(islice(alike, OTHER_SUBJECTS)) or [knowledge.by_subject[other][0] for other in nearest]

@@ -1,4 +1,4 @@
-"""One question put to a model: its answer, the stored fact that this belongs to, and where it came from."""
+"""One question put to a model: its answer, and the stored fact that this belongs to."""
 
 import re
 from collections.abc import Sequence
@@ -8,18 +8,14 @@ import torch
 from torch import Tensor
 
 from pkm_explore.analysis.facts.answers import MOST_ANSWER_TOKENS, Question, answer_logits, as_question, holding
-from pkm_explore.analysis.facts.attribution import Attribution, attribute
 from pkm_explore.analysis.generation import continue_under, unchanged
-from pkm_explore.analysis.slot_index.slots import Found, Slots
+from pkm_explore.analysis.slot_index.slots import Slots
 from pkm_explore.memory.probe import Call, Probe, probing
 from pkm_explore.models.facts import Fact, phrase_of
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.sheets.unanswerable import NO_ANSWER
 
 WRITTEN_TOKENS, LONGEST_UNSTORED = 4, 8
-ATTRIBUTION_STEPS = 6  # half as many as usual, since someone is waiting. A figure may differ by a tenth of a nat.
-NOTICEABLE = 0.2  # nats
-MOST_SLOTS = 8
 
 Asked = tuple[str, str | None]
 """A prompt and its subject."""
@@ -49,11 +45,6 @@ class FactReport:
     said_without_memory: Said
     answer: str
     """What is measured: the stored answer to this question, or failing that what the model says."""
-    attribution: Attribution
-    slots: list[Found]
-    """In a fact memory, the subject's own, or without a subject those that add most. Scored by the nats they add."""
-    is_silenced: bool
-    """Whether there are such slots, and all their values are zero."""
 
 
 def report_fact(slots: Slots, prompt: str, subject: str | None, expected: str = "") -> FactReport:
@@ -70,17 +61,7 @@ def report_fact(slots: Slots, prompt: str, subject: str | None, expected: str = 
     else:
         first_word = re.match(r"\s*(\w{1,12}|\S)|\s", said.text)
         answer = first_word[0] if first_word else "."
-    attribution = attribute(model, slots.layer, prompt, answer, ATTRIBUTION_STEPS)
-    added, subject = dict(attribution.slots), related[0].subject if related else None
-    if not slots.holds_facts:
-        chosen = []
-    elif related:
-        chosen = model.knowledge.slots_of.get(phrase_of(subject), [])
-    else:
-        chosen = [slot for slot, nats in attribution.slots[:MOST_SLOTS] if nats >= NOTICEABLE]
-    found = slots.labelled(sorted(((slot, added.get(slot, 0.0)) for slot in chosen), key=lambda pair: -pair[1]))
-    is_silenced = bool(chosen) and not model.values(slots.layer, torch.tensor(chosen)).any()
-    return FactReport(prompt, subject, asked, related, said, unaided, answer, attribution, found, is_silenced)
+    return FactReport(prompt, related[0].subject if related else None, asked, related, said, unaided, answer)
 
 
 def facts_about(model: LanguageModel, prompt: str, subject: str | None) -> list[Fact]:

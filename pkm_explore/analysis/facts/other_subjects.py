@@ -1,7 +1,6 @@
 """The slots that a prompt reads whatever it asks about. They hold its wording, and not its fact."""
 
 import re
-from functools import lru_cache
 from random import Random
 
 import torch
@@ -10,9 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pkm_explore.analysis.windows import last_window, memory_calls
 from pkm_explore.models.language_model import LanguageModel
-from pkm_explore.sheets.sheet import Sheet
 
 OTHER_SUBJECTS, FEWEST_READERS = 8, 2
+DRAWN = 200  # cells among which to find them, since a column may have tens of thousands
 
 
 def read_for_other_subjects(model: LanguageModel, prompt: str, answer: str) -> dict[int, Tensor]:
@@ -34,14 +33,8 @@ def _about_others(model: LanguageModel, prompt: str, answer: str) -> list[str]:
         for cell in sorted(cells, key=lambda cell: (cell.value.removeprefix("the ") != answer, cell != asked)):
             names = "|".join(map(re.escape, sorted(cell.row.names, key=len, reverse=True)))
             if found := re.search(names, prompt, re.IGNORECASE):
-                own = cell.value
-                others = [name for name, value in _filled(sheet, cell.column.names[0]) if value != own]
-                chosen = Random(0).sample(others, min(len(others), OTHER_SUBJECTS))
-                return [prompt[: found.start()] + name + prompt[found.end() :] for name in chosen]
+                column = sheet.cells_by_column[cell.column]
+                drawn = Random(0).sample(column, min(len(column), DRAWN))
+                others = [other.row.names[0] for other in drawn if other.value != cell.value][:OTHER_SUBJECTS]
+                return [prompt[: found.start()] + name + prompt[found.end() :] for name in others]
     return []
-
-
-@lru_cache(maxsize=16)  # a sheet may have tens of thousands of rows
-def _filled(sheet: Sheet, heading: str) -> list[tuple[str, str]]:
-    """A column's subjects and values."""
-    return [(row.names[0], row.values[heading]) for row in sheet.rows if heading in row.values]

@@ -62,7 +62,7 @@ def _report(
     slots: Slots, ids: list[int], trace: Trace, token: int, order: str, rows: list[Contrast], listed: int | None = None
 ) -> TokenReport:
     place, sub_keys = token - trace.start, slots.model.memories[slots.layer].config.sub_keys
-    found = slots.labelled(ranked_reads(slots, ids, trace, token, order)[:listed])
+    found = slots.as_read(ranked_reads(slots, ids, trace, token, order)[:listed])
     reads, written = (trace.slots[place], trace.weights[place]), slots.filled if slots.holds_facts else None
     return TokenReport(trace.tokens[place], found, order, *reads, sub_keys, rows, written)
 

@@ -116,6 +116,11 @@ class Slots:
         """A fact memory is empty but for the slots written for its facts, and those name them."""
         return self.model.holds_facts(self.layer)
 
+    @property
+    def feeds_later_layers(self) -> bool:
+        """Whether it lies far below another memory. The layers above then make of its values what they will."""
+        return not self.holds_facts and 2 * self.layer < max(self.model.memories)
+
     @cached_property
     def filled(self) -> Tensor:
         """The slots that are not empty, ascending. One that has been silenced counts."""
@@ -267,6 +272,14 @@ class Slots:
         labels = self.labels([slot for slot, _ in pairs])
         rows = (Found(slot, label, score) for (slot, score), label in zip(pairs, labels, strict=True))
         return Rows(rows, Found._fields)
+
+    def as_read(self, scored: Iterable[tuple[int, float]]) -> Rows[Found]:
+        """As `labelled`, for the slots that one text reads. What a low memory's slot promotes says nothing of that."""
+        rows = self.labelled(scored)
+        if not self.feeds_later_layers:
+            return rows
+        labels = (row.label._replace(promotes="(edited)" if row.slot in self.edited else "") for row in rows)
+        return Rows((row._replace(label=label) for row, label in zip(rows, labels, strict=True)), Found._fields)
 
     def _fact_labels(self, slots: list[int]) -> list[Label]:
         labels = {slot: label_of(self.model.knowledge, slot) for slot in slots}
