@@ -162,7 +162,8 @@ def _controls(slots: int, taught: str, edit: str | None) -> str:
     buttons = [link(label, "button current" if name == edit else "button", edit=name) for name, label in labels.items()]
     about = (
         "To silence a slot is to set its vector to zero, and to teach is to rewrite it. Each edit starts from the "
-        "unedited model. The table asks related questions, and orange marks the answers that the edit changed."
+        "unedited model. The table asks related questions, and orange marks the answers that the edit changed. "
+        "A cross marks one that differs from the stored answer."
     )
     title = heading("3. Silence it, or teach another answer")
     return title + links(*buttons, link("Undo", "button", edit=None)) + note(about)

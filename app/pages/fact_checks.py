@@ -17,7 +17,7 @@ def checks(visit: Visit, report: FactReport) -> tuple[Check, ...]:
 def before_and_now(visit: Visit, report: FactReport) -> str:
     asked = checks(visit, report)
     before, now = (remembered(_answers, model, visit.layer, asked) for model in (visit.original, visit.model))
-    about = "An answer that your edits have changed turns orange. Teach also practises the stored wordings."
+    about = "Orange marks an answer that your edits have changed, and ✗ one that differs from the stored answer."
     return check_table(asked, before, now) + note(about)
 
 

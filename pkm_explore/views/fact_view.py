@@ -24,7 +24,8 @@ WHERE_FROM = "2. See which token fetched it, and from where"
 def spoken(said: Said) -> str:
     """A whole answer stands alone. Any other text breaks off with dots."""
     text = " ".join(said.text.split())
-    return text if said.ended else f"{text}…" if text else "(a blank)"
+    shown = text if said.ended else f"{text}…" if text else "(a blank)"
+    return f"✗ {shown}" if said.is_wrong else shown
 
 
 def answer_cards(report: FactReport, source: FactSource, silenced: str, twin: tuple[Said, float] | None) -> str:
@@ -55,6 +56,8 @@ def whose_answer(report: FactReport) -> str:
     elif asked is not None:
         verdict = f"✗ The model differs from its table, in which the answer is {asked.answer.strip()}."
         verdict += "" if given is None else f" What it says belongs to {_closing_quote(given)}"
+    elif report.is_forgotten:
+        verdict = "The model was made to forget this fact, so it has no stored answer."
     elif given is not None:
         verdict = f"That is the stored answer to {_closing_quote(given)} If you asked for something else, it is wrong."
     elif report.related:

@@ -97,6 +97,9 @@ def test_it_opens_on_scholar_without_a_network_and_the_tour_leads_through_it(vis
             if example is SILENCING:
                 press(page, "Silence the")
                 expect(page.locator(".verdict")).to_contain_text("differs from its table")
+                unedited, now = (page.locator(".checks td").nth(place) for place in (1, 2))
+                expect(now).to_contain_text("✗")
+                expect(unedited).not_to_contain_text("✗")
                 expect(page.get_by_text(example.finding)).to_be_visible()
             elif example is TWIN:
                 expect(page.get_by_text("without your 1 edit.")).to_be_visible()  # though it was in both memories
@@ -133,6 +136,7 @@ def test_a_fact_has_a_history_and_can_be_taught_and_forgotten(visit, scholar):
     expect(answer).to_have_text(fact.answer.strip())
     press(page, "Forget")  # a fact that came with the model is no secret, so the list names its prompt
     expect(page.locator(".st-key-edits p")).to_have_text(f"1. Forgot “{fact.prompt}”")
+    expect(page.locator(".verdict")).to_contain_text("made to forget this fact")
 
 
 def test_a_refused_fact_can_replace_the_one_in_its_way(visit):

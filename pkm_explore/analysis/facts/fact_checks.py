@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect
+from dataclasses import replace
 from itertools import chain, islice
 from random import Random
 from typing import NamedTuple
@@ -31,7 +32,12 @@ class Check(NamedTuple):
 
 
 def answers_to(slots: Slots, checks: tuple[Check, ...]) -> list[Said]:
-    return brief_answers(slots, [(check.prompt, check.subject) for check in checks])
+    answers = brief_answers(slots, [(check.prompt, check.subject) for check in checks])
+    stored = (slots.model.knowledge.find(check.prompt) for check in checks)
+    return [
+        replace(said, is_wrong=fact is not None and said.text != fact.answer)
+        for said, fact in zip(answers, stored, strict=True)
+    ]
 
 
 def checks_for(original: Slots, edited: Slots, report: FactReport) -> tuple[Check, ...]:

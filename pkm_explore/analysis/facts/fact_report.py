@@ -30,6 +30,8 @@ class Said:
     """The stored fact that has this answer. It need not be the one that was asked for."""
     ended: bool = field(default=False, compare=False)
     """Whether this is the whole answer."""
+    is_wrong: bool = field(default=False, compare=False)
+    """Whether the question has a stored answer, and this is not it. Only `answers_to` looks that up."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,8 @@ class FactReport:
     said_without_memory: Said
     answer: str
     """What is measured: the stored answer to this question, or failing that what the model says."""
+    is_forgotten: bool
+    """Whether the model came with a fact that has this prompt, and an edit has removed it."""
 
 
 def report_fact(slots: Slots, prompt: str, subject: str | None, expected: str = "") -> FactReport:
@@ -61,7 +65,9 @@ def report_fact(slots: Slots, prompt: str, subject: str | None, expected: str = 
     else:
         first_word = re.match(r"\s*(\w{1,12}|\S)|\s", said.text)
         answer = first_word[0] if first_word else "."
-    return FactReport(prompt, related[0].subject if related else None, asked, related, said, unaided, answer)
+    subject = related[0].subject if related else None
+    is_forgotten = asked is None and model.stored_knowledge.find(prompt) is not None
+    return FactReport(prompt, subject, asked, related, said, unaided, answer, is_forgotten)
 
 
 def facts_about(model: LanguageModel, prompt: str, subject: str | None) -> list[Fact]:
