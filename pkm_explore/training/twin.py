@@ -18,7 +18,7 @@ from pkm_explore.training.pretraining import Pretraining
 
 logger = logging.getLogger(__name__)
 
-RATE_FACTORS = (0.5, 1.0, 2.0)  # of the model's own rates
+RATE_FACTORS = (0.5, 1.0, 2.0, 4.0)  # of the model's own rates
 TRIAL_SHARE, SHORTEST_TRIAL = 1 / 30, 100  # of the run's steps, and in steps
 LENGTH_POWER = 0.25  # a longer run does best at a lower rate: this halves it for a run 16 times as long
 

@@ -102,7 +102,7 @@ def test_the_twin_gets_the_same_batches_and_the_rate_with_the_lowest_loss(job, t
     other = job.with_recipe(replace(job.recipe, model=job.recipe.model.without_memories()))
     assert all(map(torch.equal, job.mixed_batch(3), other.mixed_batch(3)))
     trained = twin.train_twin(job.with_recipe(replace(job.recipe, tokens=1500)), [1, 2, 3], tmp_path / "twin")
-    assert len(set(trained.trials.values())) == 3 and trained.rate == min(trained.trials, key=trained.trials.get)
+    assert len(set(trained.trials.values())) == 4 and trained.rate == min(trained.trials, key=trained.trials.get)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
