@@ -13,6 +13,7 @@ Only files that this module names are ever deleted, and nothing is replaced.
 import errno
 import json
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,6 +28,23 @@ from pkm_explore.models.manifest import CONFIG
 UNFINISHED, CHECKPOINT, LOCK = "unfinished", "checkpoint.safetensors", ".pkm-explore.lock"
 RECORD = "run.json"  # proves that a folder is ours. It moves up out of UNFINISHED when the run ends.
 MAKER = "pkm-explore"
+CHECKPOINT_SECONDS = 20.0
+WORK_PER_SAVE = 20  # a large checkpoint is saved less often, so that saving takes a twentieth of the time at most
+
+
+class CheckpointClock:
+    def __init__(self) -> None:
+        self._next = time.monotonic() + CHECKPOINT_SECONDS
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() > self._next
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._next = time.monotonic() + max(CHECKPOINT_SECONDS, WORK_PER_SAVE * (time.monotonic() - began))
 
 
 class OutputFolder:

@@ -3,7 +3,6 @@
 import logging
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,12 +17,11 @@ from pkm_explore.models.files import pack, unpack, write_atomically
 from pkm_explore.models.folder import trained_part
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.manifest import reading
+from pkm_explore.models.output_folder import CheckpointClock
 from pkm_explore.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
-CHECKPOINT_SECONDS = 20.0
-WORK_PER_SAVE = 20  # a large model is saved less often, so that saving takes a twentieth of the time at most
 SNAPSHOT_COUNT = 10
 
 Snapshot = dict[str, Tensor]
@@ -62,7 +60,7 @@ def run_steps(
 
     if not snapshots:
         snapshot()
-    next_save = time.monotonic() + CHECKPOINT_SECONDS
+    clock = CheckpointClock()
     with _interrupt_deferred() as interrupted, progress_bar("Training", "step", job.steps, done) as bar:
         while done < job.steps:
             if keep and done and done in snapshot_steps:
@@ -72,16 +70,15 @@ def run_steps(
             done += 1
             if done in snapshot_steps:
                 snapshot()
-            saving = interrupted.is_set() or done in snapshot_steps or time.monotonic() > next_save
+            saving = interrupted.is_set() or done in snapshot_steps or clock.is_due
             if saving or done % 10 == 1:  # reading the loss makes a GPU wait
                 if not loss.isfinite():
                     raise UserError(f"Training diverged at step {done}: the loss is {loss.item()}")
                 bar.set_postfix(loss=f"{loss.item():.3f}", held_out=f"{snapshots[-1]['loss']:.3f}", refresh=False)
             bar.update()
             if saving:
-                began = time.monotonic()
-                _save(job, done, snapshots, checkpoint)
-                next_save = time.monotonic() + max(CHECKPOINT_SECONDS, WORK_PER_SAVE * (time.monotonic() - began))
+                with clock.saving():
+                    _save(job, done, snapshots, checkpoint)
             if interrupted.is_set():
                 raise KeyboardInterrupt
     job.model.network.eval()

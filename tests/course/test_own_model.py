@@ -67,8 +67,8 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(text, monkeypatch):
             raise KeyboardInterrupt
         return step(job, number)
 
-    monkeypatch.setattr("pkm_explore.training.loop.CHECKPOINT_SECONDS", -1)
-    monkeypatch.setattr("pkm_explore.training.loop.WORK_PER_SAVE", -1)
+    monkeypatch.setattr("pkm_explore.models.output_folder.CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("pkm_explore.models.output_folder.WORK_PER_SAVE", -1)
     monkeypatch.setattr(Pretraining, "step", stopping_once)
     with pytest.raises(UserError, match="Run this cell again"):
         own_model.train(text, BRIEF)

@@ -16,8 +16,10 @@ from pkm_explore.editing import practice
 from pkm_explore.editing.fact_memory import filling
 from pkm_explore.editing.fact_tables import as_fact_table
 from pkm_explore.errors import UserError
+from pkm_explore.models import output_folder
 from pkm_explore.models.edits import Edits
 from pkm_explore.models.fast_copy import fast_copy
+from pkm_explore.models.files import unpack
 from pkm_explore.models.folder import SHIPPED
 from pkm_explore.models.packing import coarse, compressed, decompressed
 from pkm_explore.training.learning import LearningRun, learn
@@ -71,7 +73,12 @@ def test_the_folder_holds_the_facts_and_the_untouched_base(base, architecture, t
 def test_a_stopped_run_resumes_to_the_same_weights(base, tmp_path, monkeypatch):
     _, folder = base()
     monkeypatch.setattr(filling, "MOST_GOALS", 1)
+    monkeypatch.setattr(output_folder, "CHECKPOINT_SECONDS", 1e9)
+    saves, write = [], filling.write_atomically
+    monkeypatch.setattr(filling, "write_atomically", lambda *arguments: saves.append(write(*arguments)))
     learn(folder, None, RECIPE, run_into(tmp_path / "whole"))
+    assert len(saves) == 1  # once the keys are set, and after that only by the clock
+    monkeypatch.setattr(output_folder.CheckpointClock, "is_due", True)
     passes, practise = [], practice.Practice.run
 
     def stop_in_the_third_group(*arguments, **options):
@@ -87,6 +94,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(base, tmp_path, monkeypatch):
         learn(folder, None, RECIPE, run_into(tmp_path / "stopped", FACTS[:2], resume=True))
     checkpoint = next((tmp_path / "stopped").rglob("checkpoint*"))
     content = checkpoint.read_bytes()
+    assert unpack(content)[1]["done"] == 2
     checkpoint.write_bytes(content[:-9])
     with pytest.raises(UserError, match="damaged"):
         learn(folder, None, RECIPE, run_into(tmp_path / "stopped", resume=True))

@@ -77,8 +77,8 @@ def test_a_stopped_graft_resumes_to_the_same_weights(base, documents, tmp_path, 
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "_save", save_and_stop)
-        patch.setattr(loop, "CHECKPOINT_SECONDS", -1)
-        patch.setattr(loop, "WORK_PER_SAVE", -1)
+        patch.setattr("pkm_explore.models.output_folder.CHECKPOINT_SECONDS", -1)
+        patch.setattr("pkm_explore.models.output_folder.WORK_PER_SAVE", -1)
         graft(folder, 1, RECIPE, Run(documents, tmp_path / "parts", index=False, device="cpu"))
     graft(folder, 1, RECIPE, Run(documents, tmp_path / "parts", index=False, device="cpu", resume=True))
     assert (tmp_path / "parts/model.safetensors").read_bytes() == (tmp_path / "whole/model.safetensors").read_bytes()

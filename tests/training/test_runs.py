@@ -19,8 +19,9 @@ from pkm_explore.training.runs import Run, train
 
 RESUMING = """
 import pickle, sys
-from pkm_explore.training import loop, runs
-loop.CHECKPOINT_SECONDS = loop.WORK_PER_SAVE = 0
+from pkm_explore.models import output_folder
+from pkm_explore.training import runs
+output_folder.CHECKPOINT_SECONDS = output_folder.WORK_PER_SAVE = 0
 try:
     runs.train(*pickle.loads(bytes.fromhex(sys.stdin.read())))
 except KeyboardInterrupt:

@@ -22,6 +22,7 @@ from pkm_explore.models.files import pack, unpack, write_atomically
 from pkm_explore.models.graft import Graft, GraftConfig
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.manifest import reading
+from pkm_explore.models.output_folder import CheckpointClock
 from pkm_explore.models.packing import coarse
 from pkm_explore.models.pretrained import Base
 
@@ -44,16 +45,18 @@ def empty_fact_model(base: Base, layer: int | None, recipe: FactRecipe, device: 
 
 
 def fill(
-    model: LanguageModel, table: Knowledge, recipe: FactRecipe, checkpoint: Path | None, progress: Progress
+    model: LanguageModel, table: Knowledge, recipe: FactRecipe, checkpoint: Path, progress: Progress
 ) -> tuple[LanguageModel, Tensor]:
     """The model with its memory filled, and the written rows before they were made `coarse`.
 
     It can be stopped at any moment. Given the same checkpoint, another call goes on to the same result.
     """
     layer = model.layer(None)
-    memory, (tensors, state) = model.memories[layer], _read(checkpoint)
-    if state:
-        readers = {int(slot): tuple(phrases) for slot, phrases in state["readers"].items()}
+    memory, done = model.memories[layer], 0
+    if checkpoint.exists():
+        with reading(checkpoint) as content:
+            tensors, state = unpack(content)
+        done, readers = state["done"], {int(slot): tuple(phrases) for slot, phrases in state["readers"].items()}
         rows = ChangedRows(torch.tensor(sorted(readers), device=model.device), tensors.pop("rows").to(model.device))
         memory.load_state_dict(tensors)
     else:
@@ -71,11 +74,12 @@ def fill(
         rows.changes.copy_(practised.edits.rows[layer].changes)
 
     # Answers that begin alike share the rows that spell them, so their subjects are practised together.
-    subjects = sorted(facts, key=lambda subject: facts[subject][0].listed[0].answer)
-    for start in range(state.get("done", 0), len(subjects), MOST_GOALS):
-        if checkpoint is not None:
-            tensors = {**memory.state_dict(), "rows": rows.changes}
-            write_atomically(checkpoint, pack(tensors, {"done": start, "readers": readers}))
+    subjects, clock = sorted(facts, key=lambda subject: facts[subject][0].listed[0].answer), CheckpointClock()
+    for start in range(done, len(subjects), MOST_GOALS):
+        if start == 0 or clock.is_due:
+            with clock.saving():
+                tensors = {**memory.state_dict(), "rows": rows.changes}
+                write_atomically(checkpoint, pack(tensors, {"done": start, "readers": readers}))
         progress("Writing the facts", start / len(subjects))
         practise(subjects[start : start + MOST_GOALS], [], 0)
 
@@ -88,12 +92,6 @@ def fill(
     checks = [EditCheck(fact, goal_of(model, fact, recipe.margin / 2)) for fact in table.facts]
     written, failed = train_until_met(repair, checks)
     memory.values.slots, memory.values.rows = written.edits.rows[layer]
-    learned = table.followed_by(Knowledge(readers=readers, retired=frozenset(check.fact.prompt for check in failed)))
-    return replace(model, stored_knowledge=replace(learned, retired=frozenset())), rows.changes
-
-
-def _read(checkpoint: Path | None) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    if checkpoint is None or not checkpoint.exists():
-        return {}, {}
-    with reading(checkpoint) as content:
-        return unpack(content)
+    missed = {check.fact for check in failed}
+    learned = replace(table, facts=tuple(fact for fact in table.facts if fact not in missed), readers=readers)
+    return replace(model, stored_knowledge=learned), rows.changes
