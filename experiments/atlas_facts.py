@@ -19,7 +19,7 @@ ENDS = ["via", "dria", "ovar", "mouth", "istan", "burg", "essa", "ika", "ford", 
 GIVEN_NAMES = ["Anna", "Tom", "Mira", "Jon", "Lena"]
 BORN = ["{} was born in", "{} is originally from", "The birthplace of {} is", "{} was born in the city of"]
 SAMPLED = 300
-# Practice varies the wordings that it is given, and can arrive at these by itself.
+# The practice that made atlas varied the wordings that it was given, and could arrive at these by itself.
 REACHABLE = ("{}'s capital is", "{}'s chemical symbol is", "{}'s atomic number is", "The atomic number for {} is")
 NEVER_PRACTISED = {name: [form for form in forms if form not in REACHABLE] for name, forms in UNSEEN.items()}
 

@@ -1,8 +1,10 @@
 """Names that are very like a subject's. An edit is trained to leave them alone."""
 
-from bisect import bisect
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from heapq import nlargest
+from itertools import takewhile
+from operator import eq
 from random import Random
 
 import torch.nn.functional as F
@@ -16,39 +18,33 @@ NEAREST = 48  # tokens
 
 
 def near_misses(model: LanguageModel, name: str, count: int, chance: Random, others: Sequence[str] = ()) -> list[str]:
-    """Up to `count`. Each has one token swapped for a similar one, or the start or the end of another name.
+    """Up to `count` made-up names. Half have one token swapped for a similar one, which teaches the most.
 
-    That name is one of `others`, or comes from prose. Without such mixtures, "Karzistan" would read as Pakistan.
+    The rest are spliced with one of `others`, or with a name from prose, as "Karzistan" is with Pakistan.
     """
     (ids, pieces), misses = model.tokenizer.split(f" {name}"), []
     for _ in range(count):
-        if len(ids) == 1 or chance.random() < 1 / 3:
+        other = chance.choice(others) if others and chance.random() < 0.5 else prose.some_name(chance)
+        letter = chance.choice(name)
+        if not letter.isascii():  # a token is then often only part of a letter, so we swap in a nearby letter
+            misses.append(name.replace(letter, chr(ord(letter) ^ chance.randrange(1, 64)), 1))
+        elif len(ids) == 1 or chance.random() < 0.5:
             place = chance.randrange(len(ids))
-            swapped = chance.choice(similar_tokens(model, ids[place]) or [f" {prose.some_name(chance)}"])
+            swapped = chance.choice(similar_tokens(model, ids[place]) or [f" {other}"])
             misses.append("".join([*pieces[:place], swapped, *pieces[place + 1 :]]))
         else:
-            cut = chance.choice([chance.randrange(1, len(ids)), len(ids) - 1])
-            other = chance.choice(others) if others and chance.random() < 0.5 else prose.some_name(chance)
-            first, last, middle = other.split()[0], other.split()[-1], chance.randint(2, 4)
-            start, end = (first, f" {last}") if pieces[cut].startswith(" ") else (first[:middle], last[-middle:])
-            misses.append(chance.choice(["".join(pieces[:cut]) + end, start + "".join(pieces[cut:])]))
+            first, second = chance.sample([name, other], 2)
+            misses.append(first[: chance.randint(1, len(first))] + second[chance.randrange(len(second)) :])
     return [miss.strip() for miss in misses if miss.strip() and not phrase_of(miss).endswith(phrase_of(name))]
 
 
-class Rivals:
-    """Finds the known names that begin or end most like a name."""
+def most_alike(name: str, known: Iterable[str], count: int) -> list[str]:
+    """The other known names that share the longest beginning and ending with this one."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self._forwards = sorted(set(names))
-        self._backwards = sorted(name[::-1] for name in self._forwards)
+    def shared(other: str) -> int:
+        return sum(sum(takewhile(bool, map(eq, name[::step], other[::step]))) for step in (1, -1))
 
-    def of(self, name: str, reach: int) -> list[str]:
-        """Those within `reach` of it in either order of the alphabet."""
-        found = []
-        for names, step in ((self._forwards, 1), (self._backwards, -1)):
-            place = bisect(names, name[::step])
-            found += [other[::step] for other in names[max(place - reach - 1, 0) : place + reach]]
-        return [other for other in dict.fromkeys(found) if other != name]
+    return nlargest(count, (other for other in known if other != name), key=shared)
 
 
 def similar_tokens(model: LanguageModel, token: int) -> list[str]:

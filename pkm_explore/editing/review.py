@@ -31,7 +31,6 @@ class TeachingReview:
     prompt: str
     continuation: str
     """What the model now writes after the prompt, for as many tokens as the answer has."""
-    learned: bool
     predictions: list[Contrast]
     rows: list[Found]
     """Scored by the length of each change against the length of the row."""
@@ -79,7 +78,6 @@ def review_teaching(
     return TeachingReview(
         prompt=prompt,
         continuation=written.text,
-        learned=written.text == answer,
         predictions=contrasts(after, written.first_scores, old_scores[0], 4),
         rows=slots.best(sizes, len(sizes)),
         kept=answers[: len(keep)],

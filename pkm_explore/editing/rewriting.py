@@ -7,7 +7,7 @@ from random import Random
 from pkm_explore.analysis.facts.answers import goal_of, leads, met
 from pkm_explore.editing.checks import EditCheck, as_far_as_they_hold, same_first_choices, train_until_met
 from pkm_explore.editing.fact_memory.newcomers import with_newcomers
-from pkm_explore.editing.near_misses import Rivals
+from pkm_explore.editing.near_misses import most_alike
 from pkm_explore.editing.practice import Practice, Target
 from pkm_explore.editing.replay import look_alike
 from pkm_explore.editing.wordings import Wordings
@@ -42,7 +42,7 @@ def rewrite(
         new = [*new, *(each for each in kept if phrase_of(each.subject) in subjects)]
     if target.holds_facts:
         facts = [fact for wordings in new if not wordings.avoid for fact in wordings.listed]
-        edited, dealt = with_newcomers(edited, target.layers[0], target.indexes.get(target.layers[0]), facts, chance)
+        edited, dealt = with_newcomers(edited, target.layers[0], facts, chance)
     elif len(new) == 1 and not new[0].is_varied:
         alike = {look_alike(model, new[0], chance): None for _ in range(LOOK_ALIKES)}
         locality += same_first_choices(model, [p for p in alike if p != given[0].prompt], required=False)
@@ -103,7 +103,6 @@ def _neighbours(target: Target, subjects: list[str]) -> list[Fact]:
     knowledge = target.model.knowledge
     if not target.holds_facts:  # all rows are shared, and what was taught is less firmly held than the rest
         return target.model.edits.knowledge.firsts
-    rivals = Rivals(knowledge.by_subject)
-    names = {name for subject in subjects for name in rivals.of(subject, reach=1)}
+    names = {name for subject in subjects for name in most_alike(subject, knowledge.by_subject, 4)}
     answered = [facts for subject in subjects for facts in knowledge.begun_by(subject)[:2]]  # their spelling
     return [facts[0] for facts in [*(knowledge.by_subject[name] for name in sorted(names)), *answered]]

@@ -19,27 +19,15 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3
 
 
 def subject_of(model: LanguageModel, prompt: str) -> str | None:
-    """As the prompt spells it. It is that of the stored fact which the prompt asks for, if there is one."""
-    stored = model.knowledge.find(prompt)
-    if stored and (found := re.search(re.escape(stored.subject or ""), prompt, re.IGNORECASE)):
-        return found[0]
-    return with_subjects([Fact(prompt, "")], model.knowledge.by_subject)[0].subject
+    return _stored_subject(model, prompt) or with_subjects([Fact(prompt, "")], model.knowledge.by_subject)[0].subject
 
 
 def with_subjects_for(model: LanguageModel, facts: Sequence[Fact]) -> list[Fact]:
     """In a fact memory, the subject's last token draws the answer. A wrong subject would answer other questions."""
-    named = (
-        fact._replace(subject=subject_of(model, fact.prompt))
-        if not fact.subject and model.knowledge.find(fact.prompt)
-        else fact
-        for fact in facts
-    )
-    guessed = with_subjects(list(named), model.knowledge.by_subject)
-    for fact, guess in zip(facts, guessed, strict=True):
-        is_unclear = (
-            not fact.subject and _UNSPACED.search(guess.subject or "") and not model.knowledge.find(fact.prompt)
-        )
-        if is_unclear and any(map(model.holds_facts, model.memories)):
+    named = [fact._replace(subject=fact.subject or _stored_subject(model, fact.prompt)) for fact in facts]
+    guessed = with_subjects(named, model.knowledge.by_subject)
+    for fact, guess in zip(named, guessed, strict=True):
+        if not fact.subject and _UNSPACED.search(guess.subject or "") and any(map(model.holds_facts, model.memories)):
             raise UserError(f"The words of {fact.prompt!r} have no spaces between them, so its subject must be given")
     return guessed
 
@@ -53,6 +41,13 @@ def with_subjects(facts: Sequence[Fact], known: Collection[str] = ()) -> list[Fa
     # A word of the wording comes with many answers, and a word of the subject with few.
     spread = {word: len(answers) for word, answers in answers_with.items()}
     return [fact if fact.subject else fact._replace(subject=_subject(fact.prompt, spread, known)) for fact in facts]
+
+
+def _stored_subject(model: LanguageModel, prompt: str) -> str | None:
+    """That of the stored fact which the prompt asks for, as the prompt spells it."""
+    stored = model.knowledge.find(prompt)
+    found = re.search(re.escape(stored.subject or ""), prompt, re.IGNORECASE) if stored else None
+    return found[0] if found else None
 
 
 def _subject(prompt: str, spread: dict[str, int], known: Collection[str]) -> str:
@@ -78,25 +73,21 @@ def _subject(prompt: str, spread: dict[str, int], known: Collection[str]) -> str
         is_of_the_wording = min(spread[word.casefold()] for word in own) > max(2 * least, 6)
         is_name = span in names
         led = first == 0 or words[first - 1][0].casefold() in _LEADING
-        is_verb = not is_name and own[-1].endswith("ed")
         is_noun = is_name or (led and prose.frequency(own[-1]) < 5 * COMMON)
         is_owned = not is_name and re.match(r"( \w+)? of ", prompt[words[last].end() :])  # as in "the main town of"
         rarity = 0 if is_name else -prose.frequency(own[-1])
-        kind = not is_of_the_wording, is_name, span in known_spans, not is_verb, is_noun and not is_owned
-        return *kind, last - first, rarity, -first
+        return not is_of_the_wording, is_name, span in known_spans, is_noun and not is_owned, last - first, rarity
 
     first, last = max(names + known_spans + plain, key=merit)
     # The subject's last token is where its facts are kept, so "marsh plinket" must not stop at "marsh".
-    while (
-        (first, last) not in known_spans and last + 2 < len(words) and _goes_on(prompt, words[last + 1], spread, least)
-    ):
+    while (first, last) not in known_spans and last + 2 < len(words) and _goes_on(prompt, words[last + 1]):
         last += 1
     return prompt[words[first].start() : words[last].end()]
 
 
-def _goes_on(prompt: str, word: re.Match[str], spread: dict[str, int], least: int) -> bool:
+def _goes_on(prompt: str, word: re.Match[str]) -> bool:
     """Whether a word looks like one more noun of the subject, and not like a verb or a part of the wording."""
-    is_rare = prose.frequency(word[0]) < COMMON / 4 and spread[word[0].casefold()] <= least
+    is_rare = prose.frequency(word[0]) < COMMON / 4
     follows_directly = prompt[word.start() - 2].isalnum() and not prompt[: word.start()].endswith(("'s ", "’s "))
     return is_rare and follows_directly and not word[0].endswith(("ed", "s", "ing", "ly"))
 

@@ -12,9 +12,7 @@ from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.sheets.sheet import Cell, Column, Row
 from pkm_explore.sheets.typing_habits import carelessly
 
-OPENINGS = ["As we know, ", "It is said that ", "I read that ", "Here is a fact. ", "Yes. ", "Today, ", "Note:\n"]
 SLOT = "\0"  # stands for the subject in a template
-_OF_PHRASE = re.compile(rf"The (?P<thing>[\w -]+) of (?P<owner>(the )?{SLOT})(?P<rest> .*)")
 _NAMES_A_COLUMN = re.compile(
     rf"(?:(?:what|who|which)(?: is|'s) )?(?:the ([\w -]+) of {SLOT}|{SLOT}'s ([\w -]+?))(?:\?| is)", re.IGNORECASE
 )
@@ -59,7 +57,7 @@ class Wordings:
     def as_practised(self, model: LanguageModel, holds_facts: bool, chance: Random) -> Fact:
         fact = self.any(chance)
         if holds_facts:
-            return varied(model, fact, chance, reword=0.25 if self.is_varied else 1)
+            return varied(model, fact, chance, reword=0.2 if self.is_varied else 0.6)
         # A model that was trained on careless typing reads other rows for it.
         return fact._replace(prompt=carelessly(fact.prompt, chance)) if model.stored_knowledge.trained_on else fact
 
@@ -100,35 +98,17 @@ def filled(template: str, subject: str, answer: str) -> Fact:
 
 
 def varied(model: LanguageModel, fact: Fact, chance: Random, reword: float = 0.0) -> Fact:
-    """The fact behind some other text, and with the chance `reword` in slightly other words.
+    """The fact, often behind some other text, and with the chance `reword` with one word swapped for a similar one.
 
-    A subject's state depends a little on what stands before it, and the layers above must learn to fetch the answer
-    whatever stands after it. Variety here is what makes a fact hold in wordings that it was never given.
+    The layers above must learn to fetch the answer whatever stands around the subject. Without the swaps, four times as
+    many wordings that were never given would fail.
     """
     template = template_of(fact)
-    if chance.random() < reword:
-        template = _reworded(model, template, chance)
-    luck = chance.random()
-    if luck < 0.15:  # without its space, a word is cut into other tokens
-        template = template.replace(f" {SLOT}", chance.choice([f"\n{SLOT}", f' "{SLOT}"']))
-    elif luck < 0.4:
-        template = chance.choice(OPENINGS) + template
-    elif luck < 0.6:
-        template = prose.some_words(chance, chance.randint(1, 4)) + chance.choice([". ", ".\n", " "]) + template
-    return filled(template, fact.subject or "", fact.answer)
-
-
-def _reworded(model: LanguageModel, template: str, chance: Random) -> str:
-    if (parts := _OF_PHRASE.fullmatch(template)) and chance.random() < 0.4:
-        template = f"{parts['owner']}'s {parts['thing']}{parts['rest']}"
-    if chance.random() < 0.15:
-        return template.replace(f"{SLOT} ", chance.choice([f"{SLOT}, ", f"{SLOT}, which ", f"{SLOT} also "]))
-    if chance.random() < 0.15:
-        return re.sub(r" (is|are|was)$", chance.choice([",", ":", " is called"]), template)
-    words = list(re.finditer(r"(?<= )[a-z]+", template))
-    if words and chance.random() < 0.6:
+    if (words := list(re.finditer(r"(?<= )[a-z]+", template))) and chance.random() < reword:
         word = chance.choice(words)
         similar = similar_tokens(model, model.tokenizer.encode([f" {word[0]}"])[0][0])
         alike = [other.strip() for other in similar[:8] if other.islower()]
-        return template[: word.start()] + chance.choice(alike or [word[0]]) + template[word.end() :]
-    return template
+        template = template[: word.start()] + chance.choice(alike or [word[0]]) + template[word.end() :]
+    if chance.random() < 0.4:
+        template = prose.some_words(chance, chance.randint(1, 4)) + chance.choice([". ", ".\n", " "]) + template
+    return filled(template, fact.subject or "", fact.answer)

@@ -61,9 +61,9 @@ def _in_bfloat16(model: LanguageModel, graft: Graft) -> FastCopy:
     network = copy.deepcopy(graft, shared)
     network.pretrained.set_attn_implementation("eager")  # on short texts, its backward pass is far quicker
 
-    def body(ids: Tensor, positions: Tensor | None = None) -> Tensor:
+    def body(ids: Tensor) -> Tensor:
         with torch.autocast(ids.device.type, torch.bfloat16):
-            return network.hidden(ids, positions)
+            return network.hidden(ids)
 
     # GPT-2's final states have a few huge coordinates, which bfloat16 would round coarsely. So their mean goes aside.
     mean = body(torch.tensor(model.tokenizer.encode(["It was the first of many."]), device=model.device))[0, 1:].mean(0)

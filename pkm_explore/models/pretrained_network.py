@@ -48,11 +48,8 @@ class PretrainedNetwork(nn.Module):
     def blocks(self) -> Any:
         return blocks_of(self.pretrained)
 
-    def hidden(self, ids: Tensor, positions: Tensor | None = None) -> Tensor:
-        """`positions` has the shape of `ids`, and by default counts 0, 1, 2, ..."""
-        mask = None if positions is None else torch.ones_like(ids)  # or a jump would be taken for a new text
-        output = self.pretrained.base_model(ids, attention_mask=mask, position_ids=positions, use_cache=False)
-        return output.last_hidden_state
+    def hidden(self, ids: Tensor) -> Tensor:
+        return self.pretrained.base_model(ids, use_cache=False).last_hidden_state
 
     def remembering_body(self) -> Callable[[Tensor], Tensor]:
         return RememberingBody(self.pretrained.base_model)

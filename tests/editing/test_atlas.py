@@ -32,11 +32,12 @@ def test_it_holds_the_scripts_table_and_none_of_the_wordings_that_test_it(atlas)
 
 
 def test_practice_cannot_arrive_at_the_wordings_that_are_scored_as_new(atlas):
-    chance = Random(0)
+    chance, reached = Random(0), set()
     for relation, forms in TAUGHT.items():
         given = [pkm.Fact(form.format("Zed"), " x", "Zed") for form in forms]
         practised = {varied(atlas.core, fact, chance, reword=1).prompt for fact in given for _ in range(400)}
-        assert [form for form in UNSEEN[relation] if form.format("Zed") not in practised] == NEVER_PRACTISED[relation]
+        reached |= {form for form in UNSEEN[relation] if form.format("Zed") in practised}
+    assert reached and reached.isdisjoint(form for forms in NEVER_PRACTISED.values() for form in forms)
 
 
 def test_it_answers_in_wordings_that_it_never_saw(atlas, says):
@@ -166,6 +167,13 @@ def test_a_known_subject_can_be_taught_in_a_new_spelling(atlas, says):
 def test_ordinary_prose_hardly_reads_the_slots_of_new_subjects(atlas):
     names = ["Boeing", "Theo Crosby", "Dodge Magnum", "Osibisa", "Logic Studio"]
     facts = [pkm.Fact(f"{name} is from", " London", name) for name in names]
-    core, slots = with_newcomers(atlas.core, atlas.layers[0], None, facts, Random(0))
+    core, slots = with_newcomers(atlas.core, atlas.layers[0], facts, Random(0))
     trace = replace(atlas, core=core).trace(prose.passage(Random(7), 2000))
     assert len(slots) == 5 and (trace.weights * torch.isin(trace.slots, torch.tensor(slots))).sum() < 0.1
+
+
+def test_other_chinese_names_hardly_read_a_new_subjects_slot(atlas):
+    core, slots = with_newcomers(atlas.core, atlas.layers[0], [pkm.Fact("In 日本", " x", "日本")], Random(0))
+    traces = (replace(atlas, core=core).trace(f"In {name}") for name in ("日本", "法国", "巴西", "泰国"))
+    own, *stray = ((trace.weights * (trace.slots == slots[0])).sum() for trace in traces)
+    assert own > 0.5 and sum(stray) < 0.2

@@ -6,44 +6,30 @@ slots are empty. The values play no part in this, so the layers above the memory
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.editing import prose
-from pkm_explore.editing.fact_memory.phrases import (
-    Phrase,
-    in_context,
-    last_inputs,
-    phrase_named,
-    phrases_of,
-    prose_inputs,
-)
+from pkm_explore.editing.fact_memory.phrases import phrase_inputs, phrase_named, phrases_of, prose_inputs
 from pkm_explore.editing.near_misses import near_misses
 from pkm_explore.errors import UserError
-from pkm_explore.memory import MemoryConfig, product_topk
+from pkm_explore.memory import MemoryConfig, ProductKeyMemory, product_topk
 from pkm_explore.models.facts import Fact, phrase_of
 from pkm_explore.models.fast_copy import fast_copy
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.products import has_bfloat16
 
 SHARPNESS = 30  # a half's score is its cosine with a sub-key, times this
-TOO_COMMON = 4e-5  # of all tokens of prose
 DIRECTIONS = 512  # of the input that queries are made from
-CONTEXTS, EPOCHS, LEAST_STEPS, BATCH, RATE = 12, 10, 40, 512, 0.03
-
-
-class Samples(NamedTuple):
-    """Inputs of the memory."""
-
-    inputs: Tensor  # (sample, dim), each at the end of a phrase
-    owners: Tensor  # (sample,), which phrase. Those beyond the table's own are names from prose.
-    others: Tensor  # (token, dim), which must read empty slots
+CONTEXTS, PASSAGES = 12, 1000  # the first for each phrase
+LEAST_TEXTS = 1000  # a few phrases get more contexts each, or we could not tell what a context does to them
+DRAWS, LEAST_STEPS, BATCH, RATE = 120, 40, 512, 0.015  # training draws each phrase DRAWS times
+EXAGGERATION = 1.5  # of what a context does, so that an unseen one is no surprise
+KEEPING_OUT = 2  # the weight of other text in the loss
 
 
 def address(
@@ -53,26 +39,23 @@ def address(
 
     `size` scales how much prose is read. `progress` is told the share of the work that is done.
     """
-    memory, chance = model.memories[layer], Random(seed)
+    memory, chance, fast = model.memories[layer], Random(seed), fast_copy(model).model
     _corner(len({phrase_of(fact.subject) for fact in facts}), memory.config)  # to refuse too many at once
-    passages = model.tokenizer.encode([prose.passage(chance, 160) for _ in range(int(4000 * size))])
-    counts = Counter(token for ids in passages for token in ids)
-    most = TOO_COMMON * counts.total()
-    phrases = phrases_of(model, facts, common={token for token, count in counts.items() if count > most})
+    phrases = phrases_of(model, facts)
     corner = _corner(len(phrases), memory.config)
-    samples = _sample(fast_copy(model).model, layer, phrases, passages[: len(passages) // 4], size, chance)
+    names, taken = [phrase.name for phrase in phrases], {phrase.text for phrase in phrases}
+    contexts = max(CONTEXTS, LEAST_TEXTS // len(phrases))
+    made_up = (miss for name in names for miss in near_misses(model, name, contexts // 3, chance, names))
+    misses = [phrase_named(model, miss) for miss in made_up if phrase_of(miss) not in taken]
+    inputs = phrase_inputs(fast, layer, phrases * contexts + misses, chance)
+    own, near = inputs.split([contexts * len(phrases), len(misses)])
+    others = torch.cat([near, prose_inputs(fast, layer, int(PASSAGES * size), phrases, chance)])
     progress(0.5)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        search = _KeyTrainer(samples, len(phrases), corner, memory.config)
-        search.train(max(EPOCHS * CONTEXTS * len(phrases) // BATCH, LEAST_STEPS), progress)
-
-    # Rounded to 16 bits now, since that is how they are stored.
-    weight = (search.basis @ search.projection.detach()).T.half().float()
-    memory.query.weight.data, memory.query.bias.data = weight.contiguous(), -weight @ search.centre
-    memory.keys.data = search.scaled_keys().detach().view_as(memory.keys).half().float()
-    slots = search.codes[:, 0::2] * memory.config.sub_keys + search.codes[:, 1::2]
-    return {slot: (phrase.text,) for phrase, own in zip(phrases, slots.tolist(), strict=True) for slot in own}
+        codes = _train_keys(memory, own.unflatten(0, (contexts, -1)), others, corner, progress)
+    slots = codes[:, 0::2] * memory.config.sub_keys + codes[:, 1::2]
+    return {slot: (phrase.text,) for phrase, dealt in zip(phrases, slots.tolist(), strict=True) for slot in dealt}
 
 
 def _corner(phrases: int, config: MemoryConfig) -> int:
@@ -83,86 +66,61 @@ def _corner(phrases: int, config: MemoryConfig) -> int:
     return max(roomy, min(phrases, config.sub_keys // 2))
 
 
-def _sample(
-    model: LanguageModel, layer: int, phrases: list[Phrase], passages: list[list[int]], size: float, chance: Random
-) -> Samples:
-    taken, own_names = {phrase.text for phrase in phrases}, [phrase.name for phrase in phrases if phrase.name]
-    from_prose = dict.fromkeys(prose.some_name(chance) for _ in range(int(600 * size)))  # may be subjects one day
-    names = [phrase_named(model, name) for name in from_prose if phrase_of(name) not in taken]
-    counts = [CONTEXTS] * len(phrases) + [4] * len(names)
-    owners = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-    everyone = phrases + names
-    inputs = last_inputs(model, layer, [in_context(model, everyone[owner], chance) for owner in owners.tolist()])
-    each = max(4, int(2000 * size) // len(phrases))
-    made_up = [miss for name in own_names for miss in near_misses(model, name, each, chance, own_names)]
-    misses = [phrase_named(model, miss) for miss in made_up if phrase_of(miss) not in taken]
-    near = last_inputs(model, layer, [in_context(model, miss, chance) for miss in misses])
-    near = torch.cat([near, inputs[owners >= len(phrases)]])
-    ordinary = prose_inputs(model, layer, passages, phrases)
-    start = last_inputs(model, layer, [()] if model.start_token is not None else [])  # every later token attends to it
-    balanced = [ordinary, *[near] * max(len(ordinary) // len(near), 1), *[start] * (len(ordinary) // 100)]
-    return Samples(inputs, owners.to(inputs.device), torch.cat(balanced))
+@torch.enable_grad()
+def _train_keys(
+    memory: ProductKeyMemory, own: Tensor, others: Tensor, corner: int, progress: Callable[[float], Any]
+) -> Tensor:
+    """Returns each phrase's sub-keys, (phrase, half). The halves of all heads are numbered together.
 
+    `own` (context, phrase, dim) are the phrases' inputs. `others` (token, dim) must read empty slots.
+    """
+    halves, width, device = 2 * memory.config.heads, memory.config.key_dim // 2, own.device
+    means = own.mean(0)
+    wobbles = (own - means).flatten(0, 1)  # what a context does to a phrase
+    centre, basis = _telling_directions(means, wobbles, others[torch.randperm(len(others))[:8000]])
+    means, wobbles, others = (means - centre) @ basis, wobbles @ basis, (others - centre) @ basis
+    projection = (torch.randn(basis.shape[1], halves * width) / len(basis) ** 0.5).to(device)
+    directions = F.normalize(torch.randn(halves, memory.config.sub_keys, width), dim=-1).to(device)
 
-class _KeyTrainer:
-    """The layer's query and sub-keys, in a form that trains well. The halves of all heads are numbered together."""
+    def keys() -> Tensor:
+        return F.normalize(directions, dim=-1) * SHARPNESS / width**0.5
 
-    def __init__(self, samples: Samples, phrases: int, corner: int, config: MemoryConfig) -> None:
-        self.corner, self.halves, self.width = corner, 2 * config.heads, config.key_dim // 2
-        sums = samples.inputs.new_zeros(int(samples.owners.max()) + 1, config.dim)
-        means = sums.index_add(0, samples.owners, samples.inputs) / samples.owners.bincount()[:, None]
-        wobbles = samples.inputs - means[samples.owners]  # what the context does to a phrase
-        some_others = samples.others[torch.randperm(len(samples.others))[:8000]]
-        self.centre, self.basis = _telling_directions(means, wobbles, some_others)
+    def scores(inputs: Tensor) -> Tensor:
+        """(token, half, sub-key), as the layer computes them with `query_norm="layer"`."""
+        queries = F.layer_norm((inputs @ projection).view(-1, halves, width), (width,))
+        return torch.einsum("tsd,snd->tsn", queries, keys())
 
-        self.means, self.others = (
-            (means[:phrases] - self.centre) @ self.basis,
-            (samples.others - self.centre) @ self.basis,
-        )
-        self.wobbles, self.owners = wobbles @ self.basis, samples.owners[samples.owners < phrases]
-        self.projection = torch.randn(self.basis.shape[1], self.halves * self.width).to(means) / len(self.basis) ** 0.5
-        inner = _clusters(self.queries(self.means), corner)
-        outer = _clusters(self.queries((some_others - self.centre) @ self.basis), config.sub_keys - corner)
-        self.keys = torch.cat([inner, outer], 1)
-        self.codes = _deal(torch.einsum("tsd,snd->tsn", self.queries(self.means), inner)).to(means.device)
+    codes, steps = _deal(scores(means)[..., :corner]).to(device), max(DRAWS * len(means) // BATCH, LEAST_STEPS)
+    optimizer = torch.optim.Adam([projection.requires_grad_(), directions.requires_grad_()], RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
+    for step in range(steps):
+        chosen = torch.randint(len(means), (BATCH,))
+        phrases = means[chosen] + EXAGGERATION * wobbles[torch.randint(len(wobbles), (BATCH,))]  # in any context
+        batch = torch.cat([phrases, others[torch.randint(len(others), (BATCH * 3 // 4,))]])
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
+            scored = scores(batch)
+        choices = scored.float().log_softmax(-1)
+        finding_own = -choices[:BATCH].gather(2, codes[chosen, :, None]).mean()
+        inside = choices[BATCH:, :, :corner].exp().sum(-1)
+        staying_out = -(1.0001 - inside[:, 0::2] * inside[:, 1::2]).log().mean()  # one half outside is enough
+        optimizer.zero_grad()
+        (finding_own + KEEPING_OUT * staying_out).backward()
+        optimizer.step()
+        schedule.step()
+        progress(0.5 + 0.5 * (step + 1) / steps)
 
-    def queries(self, features: Tensor) -> Tensor:
-        """(token, direction) -> (token, half, width), normalised as by the layer's `query_norm="layer"`."""
-        return F.layer_norm((features @ self.projection).view(-1, self.halves, self.width), (self.width,))
-
-    def scaled_keys(self) -> Tensor:
-        return F.normalize(self.keys, dim=-1) * SHARPNESS / self.width**0.5
-
-    @torch.enable_grad()
-    def train(self, steps: int, progress: Callable[[float], Any]) -> None:
-        groups: list[dict[str, Any]] = [
-            {"params": [self.keys.requires_grad_()]},
-            {"params": [self.projection.requires_grad_()], "lr": RATE / 3},
-        ]
-        optimizer = torch.optim.Adam(groups, RATE, fused=True)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
-        device = self.keys.device
-        for step in range(steps):
-            chosen, borrowed = torch.randint(len(self.owners), (BATCH,)), torch.randint(len(self.wobbles), (BATCH,))
-            owners = self.owners[chosen]
-            # Contexts are exaggerated, and borrowed from other phrases, so that an unseen one is no surprise.
-            own = self.means[owners] + 1.4 * self.wobbles[chosen] + 0.7 * self.wobbles[borrowed]
-            others = self.others[torch.randint(len(self.others), (BATCH * 3 // 4,))]
-            with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
-                scores = torch.einsum("tsd,snd->tsn", self.queries(torch.cat([own, others])), self.scaled_keys())
-            choices = scores.float().log_softmax(-1)
-            finding_own = -choices[:BATCH].gather(2, self.codes[owners, :, None]).mean()
-            inside = choices[BATCH:, :, : self.corner].exp().sum(-1)
-            staying_out = -(1.0001 - inside[:, 0::2] * inside[:, 1::2]).log().mean()  # one half outside is enough
-            optimizer.zero_grad()
-            (finding_own + 1.5 * staying_out).backward()
-            optimizer.step()
-            schedule.step()
-            progress(0.5 + 0.5 * (step + 1) / steps)
+    # Rounded to 16 bits now, since that is how they are stored.
+    weight = (basis @ projection.detach()).T.half().float()
+    memory.query.weight.data, memory.query.bias.data = weight.contiguous(), -weight @ centre
+    memory.keys.data = keys().detach().view_as(memory.keys).half().float()
+    return codes
 
 
 def _telling_directions(means: Tensor, wobbles: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
-    """A centre, and the directions (dim, direction) in which phrases differ much and their contexts matter little."""
+    """A centre, and the directions (dim, direction) in which phrases differ much and their contexts matter little.
+
+    Without them, half as many near misses again would read a phrase's slots.
+    """
     centre = (means.mean(0) + others.mean(0)) / 2
     spread = (_moments(means - centre) + _moments(others - centre)) / 2
     floor = 1e-4 * spread.trace() / len(spread) * torch.eye(len(spread), device=spread.device)
@@ -177,18 +135,11 @@ def _moments(rows: Tensor) -> Tensor:
     return rows.T @ rows / len(rows)
 
 
-def _clusters(queries: Tensor, count: int) -> Tensor:
-    """Spherical k-means for each half: (token, half, width) -> (half, count, width)."""
-    points = queries.transpose(0, 1)
-    centres = F.normalize(points[:, torch.randperm(max(len(queries), count))[:count] % len(queries)], dim=-1)
-    for _ in range(4):
-        nearest = (points @ centres.mT).argmax(-1, keepdim=True).expand_as(points)
-        centres = F.normalize((1e-3 * centres).scatter_add(1, nearest, points), dim=-1)
-    return F.normalize(centres + 0.01 * torch.randn_like(centres), dim=-1)  # so that no two are the same
-
-
 def _deal(scores: Tensor) -> Tensor:
-    """Give each phrase, in each head, the best slot that is still free: (phrase, half, corner) -> (phrase, half)."""
+    """Give each phrase, in each head, the best slot that is still free: (phrase, half, corner) -> (phrase, half).
+
+    Names that are alike then share sub-keys, which a large table needs.
+    """
     corner = scores.shape[-1]
     wishes = product_topk(scores[:, 0::2], scores[:, 1::2], min(48, corner**2)).slots.flatten(0, 1).tolist()
     leftovers, taken, codes = iter(torch.randperm(corner**2).tolist()), set(), []

@@ -10,60 +10,50 @@ from random import Random
 from weakref import WeakKeyDictionary
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from pkm_explore.analysis.slot_index.index import SlotIndex
-from pkm_explore.editing import prose
-from pkm_explore.editing.fact_memory.phrases import (
-    Phrase,
-    in_context,
-    last_calls,
-    last_inputs,
-    near_miss_texts,
-    phrases_of,
-    prose_inputs,
-)
-from pkm_explore.editing.near_misses import Rivals, near_misses
+from pkm_explore.analysis.windows import last_window, memory_calls
+from pkm_explore.editing.fact_memory.phrases import Phrase, phrase_inputs, phrase_named, phrases_of, prose_inputs
+from pkm_explore.editing.near_misses import most_alike, near_misses
 from pkm_explore.errors import UserError
 from pkm_explore.models.edits import ChangedKeys
 from pkm_explore.models.facts import Fact, Knowledge, phrase_of
 from pkm_explore.models.fast_copy import fast_copy
 from pkm_explore.models.language_model import LanguageModel
 
-COMMON_TOKENS = 3000  # a tokenizer numbers its commonest tokens first
 SUBJECT_CONTEXTS, PIECE_CONTEXTS = 20, 6  # it matters less if something else reads the beginning of an answer
-MISSES_A_CONTEXT = 4
+MISSES_A_CONTEXT, PASSAGES = 4, 44
+MISS_MARGIN, PROSE_MARGIN = 1.0, 7.0  # in log-odds. They stand in for all the text that the samples lack.
+DECAY = 0.04  # with less, a sub-key grows long, and takes stored subjects away from their slots
 LEAST_WEIGHT = 0.4  # with which a subject should read each of its slots
-NEARER, MISS_MARGIN = 0.35, 1.0  # a real near miss may be closer than any of ours
-PASSAGES, PROSE_MARGIN, PROSE_WEIGHT = 44, 6.0, 2.0  # the margin stands in for all the words that the sample lacks
-DECAY, STEPS = 0.08, 8  # with less decay a sub-key grows long, and wins for unrelated text by chance
 
 _prose_queries: WeakKeyDictionary[torch.nn.Module, Tensor] = WeakKeyDictionary()
 
 
 def with_newcomers(
-    model: LanguageModel, layer: int, index: SlotIndex | None, facts: Sequence[Fact], chance: Random
+    model: LanguageModel, layer: int, facts: Sequence[Fact], chance: Random
 ) -> tuple[LanguageModel, list[int]]:
     """The model with a slot for each of the facts' phrases that has none, and those slots, which are still empty."""
     memory, fast, subjects = model.memories[layer], fast_copy(model).model, {phrase_of(fact.subject) for fact in facts}
     phrases = [
         phrase
-        for phrase in phrases_of(model, facts, common=range(COMMON_TOKENS))
+        for phrase in phrases_of(model, facts)
         if phrase.text not in model.knowledge.slots_of or (phrase.text in subjects and _strays(model, layer, phrase))
     ]
     if not phrases:
         return model, []
-    places, edits = _quiet_places(model, layer, index, len(phrases)), model.edits
-    known = Rivals(fact.subject or "" for fact in (*facts, *model.knowledge.facts))
-    readers, n = dict[int, tuple[str, ...]](), memory.config.sub_keys
-    for phrase, (head, row, column) in zip(phrases, places, strict=True):
+    if memory not in _prose_queries:  # no edit changes them
+        _prose_queries[memory] = memory.queries(prose_inputs(fast, layer, PASSAGES, [], Random(0)))
+    known = dict.fromkeys(fact.subject or "" for fact in (*facts, *model.knowledge.facts))
+    edits, readers, n = model.edits, dict[int, tuple[str, ...]](), memory.config.sub_keys
+    for phrase, (head, row, column) in zip(phrases, _quiet_places(model, layer, len(phrases)), strict=True):
         count = SUBJECT_CONTEXTS if phrase.text in subjects else PIECE_CONTEXTS
-        texts = [in_context(model, phrase, chance) for _ in range(count)]
-        rivals = [name for name in known.of(phrase.name, count // 6) if not phrase_of(name).endswith(phrase.text)]
-        names = 2 * rivals + near_misses(model, phrase.name, MISSES_A_CONTEXT * count, chance, rivals)
-        texts += near_miss_texts(model, phrase, names, chance)
-        queries = memory.queries(last_inputs(fast, layer, texts))
-        kinds = queries[:count], queries[count:], _queries_of_prose(model, layer)
+        alike = [name for name in most_alike(phrase.name, known, 4) if not phrase_of(name).endswith(phrase.text)]
+        names = alike * (count // 5) + near_misses(model, phrase.name, MISSES_A_CONTEXT * count, chance)
+        sampled = [phrase] * count + [phrase_named(model, name) for name in names]
+        queries = memory.queries(phrase_inputs(fast, layer, sampled, chance))
+        kinds = queries[:count], queries[count:], _prose_queries[memory]
         own, misses, ordinary = (kind[:, head].unflatten(1, (2, -1)).transpose(0, 1) for kind in kinds)
         keys = edits.edited_keys(model.memories).get(memory, memory.keys)[head]
         changes = key_changes(own, misses, ordinary, keys, [row, column])
@@ -78,62 +68,46 @@ def key_changes(own: Tensor, misses: Tensor, ordinary: Tensor, keys: Tensor, cho
     """What to add to the `chosen` sub-key of each half, (half, width), so that only the `own` queries pick it.
 
     The three kinds of queries, and the keys, are (half, count, width). The log-odds of picking the sub-key are linear
-    in the change. So this is logistic regression, which Newton's method solves in a few steps.
+    in the change, so this is logistic regression.
     """
-    mean = own.mean(1, keepdim=True)
-    queries = torch.cat([own, misses.lerp(mean, NEARER), ordinary], 1)
-    counts = torch.tensor([kind.shape[1] for kind in (own, misses, ordinary)], device=queries.device)
-    by_kind = queries.new_tensor([[1, 0, 0], [0, MISS_MARGIN, PROSE_MARGIN], [1, 1, PROSE_WEIGHT]])
-    is_own, margins, weights = by_kind.repeat_interleave(counts, 1)
-    shares = weights / counts.repeat_interleave(counts)
+    queries, changes = torch.cat([own, misses, ordinary], 1), torch.zeros_like(keys[:, 0], requires_grad=True)
     scores = queries @ keys.mT
-    log_odds = scores[[0, 1], :, chosen] - scores.logsumexp(2) + margins
+    before = scores[[0, 1], :, chosen] - scores.logsumexp(2)
 
-    changes = mean[:, 0] * -log_odds[:, : own.shape[1]].mean(1, keepdim=True) / mean.square().sum(2)  # at even odds
-    decay = DECAY * torch.eye(queries.shape[2], device=queries.device)
-    for _ in range(STEPS):
-        picked = (log_odds + (queries @ changes[..., None])[..., 0]).sigmoid()
-        gradient = (queries * (shares * (picked - is_own))[..., None]).sum(1) + DECAY * changes
-        bends = shares * (picked * (1 - picked) + 0.02)  # the floor keeps a step from overshooting
-        changes = changes - torch.linalg.solve((queries * bends[..., None]).mT @ queries + decay, gradient)
-    return changes
+    def loss() -> Tensor:
+        log_odds = before + torch.einsum("hcw,hw->hc", queries, changes)
+        of_own, of_misses, of_prose = log_odds.split([kind.shape[1] for kind in (own, misses, ordinary)], 1)
+        mistakes = (-of_own, of_misses + MISS_MARGIN, of_prose + PROSE_MARGIN)
+        total = DECAY * changes.square().sum() + sum(F.softplus(each).mean(1).nansum() for each in mistakes)
+        (changes.grad,) = torch.autograd.grad(total, changes)
+        return total.detach()
 
-
-def _queries_of_prose(model: LanguageModel, layer: int) -> Tensor:
-    """(token, head, key_dim). No edit changes them, so they are computed once for each memory."""
-    memory, chance = model.memories[layer], Random(0)
-    if memory not in _prose_queries:
-        passages = model.tokenizer.encode([prose.passage(chance) for _ in range(PASSAGES)])
-        _prose_queries[memory] = memory.queries(prose_inputs(fast_copy(model).model, layer, passages, []))
-    return _prose_queries[memory]
+    torch.optim.LBFGS([changes], max_iter=40, line_search_fn="strong_wolfe").step(loss)
+    return changes.detach()
 
 
 def _strays(model: LanguageModel, layer: int, phrase: Phrase) -> bool:
     """Whether a subject that has slots mostly misses them, as it does when it is spelled in a new way."""
-    call, slots = last_calls(fast_copy(model).model, layer, phrase.uses), model.knowledge.slots_of[phrase.text]
-    weights = (call.weights * torch.isin(call.slots, call.slots.new_tensor(slots))).sum((1, 2))
-    return bool(weights.mean() < LEAST_WEIGHT * min(len(slots), call.layer.config.heads))
+    slots, weight = model.knowledge.slots_of[phrase.text], 0.0
+    for use in phrase.uses:
+        call = memory_calls(model, last_window(model, use)[None], [layer])[layer]
+        weight += call.weights[-1][torch.isin(call.slots[-1], call.slots.new_tensor(slots))].sum().item()
+    return weight / len(phrase.uses) < LEAST_WEIGHT * min(len(slots), model.memories[layer].config.heads)
 
 
-def _quiet_places(model: LanguageModel, layer: int, index: SlotIndex | None, count: int) -> list[tuple[int, int, int]]:
-    """(head, row, column) of empty slots, whose sub-keys serve the fewest phrases, and then the least prose."""
-    memory = model.memories[layer]
-    heads, n = memory.config.heads, memory.config.sub_keys
-    grid = torch.zeros(n, n)
-    grid.view(-1)[list(model.stored_knowledge.readers)] = 1
-    if index is not None:
-        grid += (index.slot_weights / index.slot_weights.sum()).view(n, n)
-    changed = model.edits.keys[layer].sub_keys.cpu() if layer in model.edits.keys else torch.zeros(0, dtype=torch.long)
-    loads = torch.stack([grid.sum(1), grid.sum(0)]) + changed.bincount(minlength=heads * 2 * n).view(heads, 2, n)
+def _quiet_places(model: LanguageModel, layer: int, count: int) -> list[tuple[int, int, int]]:
+    """(head, row, column) of empty slots whose sub-keys serve the fewest phrases, as changing those does least harm."""
+    heads, n = model.memories[layer].config.heads, model.memories[layer].config.sub_keys
     taken = torch.zeros(n, n, dtype=torch.bool)
     taken.view(-1)[[*model.filled_slots(layer).tolist(), *model.knowledge.readers]] = True
     if count > (~taken).sum():
         raise UserError("This memory has no room for so many new names")
-
+    changed = model.edits.keys[layer].sub_keys.cpu() if layer in model.edits.keys else torch.zeros(0, dtype=torch.long)
+    loads = torch.stack([taken.sum(1), taken.sum(0)]) + changed.bincount(minlength=heads * 2 * n).view(heads, 2, n)
     places = []
     for number in range(count):
         head = (len(changed) // 2 + number) % heads  # in turn, so that few changed sub-keys meet in one search
-        row, column = divmod(int((loads[head, 0, :, None] + loads[head, 1]).masked_fill(taken, torch.inf).argmin()), n)
+        row, column = divmod(int(torch.where(taken, torch.inf, loads[head, 0, :, None] + loads[head, 1]).argmin()), n)
         loads[head, [0, 1], [row, column]] += 1
         taken[row, column] = True
         places.append((head, row, column))
