@@ -43,6 +43,30 @@ class Measurement(NamedTuple):
     """For each layer, how the excess depends on what was read. Here `tokens` holds the numbers of the texts."""
 
 
+class Pushes(NamedTuple):
+    """How some texts would change one table, token by token."""
+
+    reads: Sensitivity
+    """Its `slots` are places among `rows`, and its `tokens` are the numbers of the texts."""
+    rows: Tensor
+    """Those of the chosen rows that were read."""
+    written: Tensor
+    """(row, token), the weight with which the token reads the row, times the row's freedom."""
+    directions: Tensor
+    """(token, value_dim)"""
+
+    def effects(self, texts: int) -> Tensor:
+        """(text, text). One's push changes another as far as they read the same rows and want the same direction."""
+        places, weights, gradients, numbers = self.reads
+        shared = F.embedding_bag(places, self.written, per_sample_weights=weights, mode="sum")  # (token, token)
+        belongs = F.one_hot(numbers, texts).float()
+        return (belongs.T @ shared.mul_(gradients @ self.directions.T) @ belongs).cpu()
+
+    def together(self, strengths: Tensor) -> Tensor:
+        """(text,) -> (row, value_dim)"""
+        return self.written @ (strengths[self.reads.tokens, None] * self.directions)
+
+
 class Finetuning:
     def __init__(self, model: LanguageModel, before: LanguageModel, freedom: BySlot, trust_radius: float) -> None:
         """Replayed text is held to the predictions of `before`. A row changes as readily as its `freedom` says.
@@ -55,7 +79,7 @@ class Finetuning:
         for layer, own in freedom.items():
             if len(slots := own.nonzero()[:, 0].to(model.device)):
                 changes = torch.zeros(len(slots), model.memories[layer].config.value_dim, device=model.device)
-                self.rows[layer], self.freedom[layer] = ChangedRows(slots, changes), own.to(model.device)[slots, None]
+                self.rows[layer], self.freedom[layer] = ChangedRows(slots, changes), own.to(model.device)[slots]
 
     @property
     def model(self) -> LanguageModel:
@@ -121,35 +145,30 @@ class Finetuning:
         return [Tap(self.start.memories[layer], rows.read) for layer, rows in self.rows.items()]
 
     def _move(self, measured: Measurement, slack: Tensor) -> None:
-        excess, pushes = measured.excess, {}
-        effects = torch.zeros(len(excess), len(excess))
-        for layer, reads in zip(self.rows, measured.reads, strict=True):
-            turned = reads._replace(gradients=reads.gradients @ quiet_directions(self.start, layer))
-            (rows, gradients), (_, push) = (_by_row(self.rows[layer], each, len(excess)) for each in (reads, turned))
-            pushes[layer] = rows, push.mul_(self.freedom[layer][rows])
-            # The push for text b changes text a as far as they read the same rows and want the same direction.
-            effects += (gradients.flatten(1) @ push.flatten(1).T).cpu()
+        excess = measured.excess
+        pushes = [self._pushes(layer, reads) for layer, reads in zip(self.rows, measured.reads, strict=True)]
+        effects = torch.stack([each.effects(len(excess)) for each in pushes]).sum(0)
         own = effects.diag().clamp(min=0)
         damping = slack * own + excess.clamp(min=0) * own.sqrt() / self.trust_radius + 1e-3
         strengths = least_strengths(effects + damping.diag(), excess).to(self.start.device)
-        for layer, (rows, push) in pushes.items():
-            self.rows[layer].changes[rows] -= torch.tensordot(strengths, push, 1)
+        for (_, changes), each in zip(self.rows.values(), pushes, strict=True):
+            changes[each.rows] -= each.together(strengths)
+
+    def _pushes(self, layer: int, reads: Sensitivity) -> Pushes:
+        places, weights = self.rows[layer].find(reads.slots, reads.weights)
+        counts = weights.any(1) & reads.gradients.any(1)
+        counts[0] = True  # so that no tensor is empty
+        rows, places = places[counts].unique(return_inverse=True)
+        reads = Sensitivity(places, weights[counts], reads.gradients[counts], reads.tokens[counts])
+        written = weights.new_zeros(len(rows), len(places))
+        written.scatter_add_(0, places.T, (reads.weights * self.freedom[layer][rows][places]).T)
+        return Pushes(reads, rows, written, reads.gradients @ quiet_directions(self.start, layer))
 
 
 def _measured(excess: Tensor, taps: list[Tap], length: int, first: int) -> Measurement:
     """No text depends on another, so the gradient of their sum holds that of each. They are numbered from `first`."""
     reads = [own._replace(tokens=first + own.tokens // length) for own in sensitivities(excess.sum(), taps)]
     return Measurement(excess.detach().cpu(), reads)
-
-
-def _by_row(changed: ChangedRows, reads: Sensitivity, texts: int) -> tuple[Tensor, Tensor]:
-    """The places of the changed rows that were read, and each text's gradient for them: (text, row, value_dim)."""
-    places, weights = changed.find(reads.slots, reads.weights)
-    bags, columns = (weights > 0.01).nonzero().T
-    rows, places = places[bags, columns].unique(return_inverse=True)
-    sums = reads.gradients.new_zeros(texts, len(rows), reads.gradients.shape[1])
-    parts = weights[bags, columns, None] * reads.gradients[bags]
-    return rows, sums.index_put_((reads.tokens[bags], places), parts, accumulate=True)
 
 
 def least_strengths(effects: Tensor, excess: Tensor) -> Tensor:
