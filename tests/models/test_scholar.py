@@ -8,6 +8,7 @@ import pytest
 import pkm_explore as pkm
 from pkm_explore import results
 from pkm_explore.analysis.facts.fact_report import report_fact
+from pkm_explore.analysis.facts.learning_record import recalled
 from pkm_explore.models.folder import SHIPPED
 from pkm_explore.training.presets import recipe_for_facts
 
@@ -86,3 +87,11 @@ def test_an_answer_is_recognised_after_the_word_that_finishes_the_prompt(scholar
     assert scholar.generate(prompt, 8, temperature=0).startswith(" is Canberra.")
     report = report_fact(scholar.slots(), prompt, "Australia")
     assert report.said.fact == report.asked and report.asked.answer == " Canberra"
+
+
+def test_training_counts_the_same_facts_as_known_as_knows_does(scholar):
+    right = scholar.core.knowledge.firsts[::170]
+    wrong = [fact._replace(answer=other.answer) for fact, other in zip(right[:20], right[20:], strict=False)]
+    facts = [*right, *wrong, right[0]._replace(answer=right[0].answer[:-1])]
+    known = recalled(scholar.core, facts).tolist()
+    assert known == scholar.knows(facts) and sum(known) > 250 and not known[-1]

@@ -1,7 +1,7 @@
 """Whether a model gives an answer: a fact holds only if each token of it is the first choice, and it then ends."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -74,8 +74,13 @@ class AnswerLogits(NamedTuple):
         return figures.new_zeros(int(self.questions[-1]) + 1).index_add(0, self.questions, figures)
 
 
-def answer_logits(model: LanguageModel, questions: Sequence[Question]) -> AnswerLogits:
-    """Each token of an answer is predicted after the prompt and the answer's true tokens before it."""
+def answer_logits(
+    model: LanguageModel, questions: Sequence[Question], body: Callable[[Tensor], Tensor] | None = None
+) -> AnswerLogits:
+    """Each token of an answer is predicted after the prompt and the answer's true tokens before it.
+
+    A `body` is run in place of `model.hidden`, and so without the edits.
+    """
     windows = [last_window(model, prompt + answer[:-1]) for prompt, answer in questions]
     rows = [
         (number, len(window) - len(answer) + place, token)
@@ -83,7 +88,7 @@ def answer_logits(model: LanguageModel, questions: Sequence[Question]) -> Answer
         for place, token in enumerate(answer)
     ]
     numbers, positions, targets = torch.tensor(rows, device=model.device).T
-    hidden = model.hidden(pad_sequence(windows, batch_first=True))
+    hidden = (body or model.hidden)(pad_sequence(windows, batch_first=True).to(model.device))
     states = hidden[numbers, positions]
     return AnswerLogits(model.logits(states), targets, numbers, hidden.shape[1], states)
 

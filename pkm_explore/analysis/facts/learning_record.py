@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
+from pkm_explore.analysis.facts.answers import Question, answer_logits
 from pkm_explore.models.facts import Fact
 from pkm_explore.models.language_model import LanguageModel
 
@@ -68,14 +68,9 @@ def recalled(model: LanguageModel, facts: Sequence[Fact]) -> Tensor:
     """
     prompts = model.tokenizer.encode([fact.prompt for fact in facts])
     sentences = model.tokenizer.encode([fact.prompt + with_full_stop(fact.answer) for fact in facts])
-    starts, ends = (torch.tensor([len(ids) for ids in texts]) for texts in (prompts, sentences))
     found = torch.zeros(len(facts), dtype=torch.bool)
-    for part in ends.argsort().split(BATCH):
-        rows = [torch.tensor([model.start_token, *sentences[number]]) for number in part.tolist()]
-        ids = pad_sequence(rows, batch_first=True).to(model.device)
-        places = torch.arange(ids.shape[1] - 1)
-        in_answer = (places >= starts[part, None]) & (places < ends[part, None])
-        said = model.head(model.body(ids[:, :-1])[in_answer]).argmax(1)
-        wrong = torch.zeros_like(in_answer).masked_scatter(in_answer, (said != ids[:, 1:][in_answer]).cpu())
-        found[part] = ~wrong.any(1)
+    for part in torch.tensor(list(map(len, sentences))).argsort().split(BATCH):
+        pairs = ((sentences[number], len(prompts[number])) for number in part.tolist())
+        rows = answer_logits(model, [Question(ids[:cut], ids[cut:]) for ids, cut in pairs], model.body)
+        found[part] = (rows.total((rows.logits.argmax(1) != rows.targets).long()) == 0).cpu()
     return found
