@@ -1,7 +1,6 @@
 """Questions that a sheet cannot answer: about what it has no column for, and about names that nobody has."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from random import Random
 
 from pkm_explore.sheets.forms import NAME, filled, settled, words_of
@@ -51,25 +50,6 @@ _ENDING = (
 )
 
 
-class Spelling:
-    """Writes new names letter by letter. Each letter is one that follows the last three in some real name."""
-
-    START, END = "\n\n\n", "\n"
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._followers: dict[str, list[str]] = defaultdict(list)
-        for name in names:
-            padded = self.START + name + self.END
-            for place in range(3, len(padded)):
-                self._followers[padded[place - 3 : place]].append(padded[place])
-
-    def any_name(self, chance: Random) -> str:
-        name = self.START
-        while (letter := chance.choice(self._followers[name[-3:]])) != self.END:
-            name += letter
-        return name.removeprefix(self.START)
-
-
 class Unanswerable:
     def __init__(self, sheet: Sheet, words: Sequence[str]) -> None:
         """`words` come from prose. They stand for all the things that a visitor might ask about."""
@@ -78,7 +58,6 @@ class Unanswerable:
         names = {words_of(name) for column in sheet.columns for name in column.names}
         self.nouns = [noun for noun in OTHER_NOUNS if words_of(noun) not in names]
         self.words = [word for word in words if word not in taken] or self.nouns
-        self._spelling = Spelling(row.names[0] for row in sheet.rows)
 
     def about(self, row: Row, chance: Random) -> tuple[str, str]:
         """A prompt about a real subject, and the name by which it calls it."""
@@ -94,17 +73,12 @@ class Unanswerable:
             prompt = filled(_naming_wording(chance.choice(self.sheet.cells_of(row)).column, chance), subject, noun)
         return self.about(row, chance) if self.sheet.find(prompt) else (prompt, subject)
 
-    def about_nobody(self, name: str, column: Column, chance: Random) -> str:
-        """A prompt about a name that no subject has."""
-        wording = column.any_wording(chance)
+    def about_nobody(self, column: Column, chance: Random) -> tuple[str, str]:
+        """A prompt about a made-up name, and that name."""
+        wording, name = column.any_wording(chance), self.made_up_name(chance)
         if chance.random() < 0.1:
             wording = settled(chance.choice(OTHER_QUESTIONS), chance.choice)
-        return filled(wording, name, column.any_name(chance))
-
-    def look_alike_name(self, chance: Random) -> str:
-        """Spelled as the real names are, so that only remembering those tells it from them."""
-        name = self._spelling.any_name(chance)
-        return self.made_up_name(chance) if self.sheet.has_subject(name) else name
+        return filled(wording, name, column.any_name(chance)), name
 
     def made_up_name(self, chance: Random) -> str:
         kind = chance.random()

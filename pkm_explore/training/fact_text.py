@@ -35,10 +35,10 @@ class Sentence(NamedTuple):
 
 
 class FactText:
-    def __init__(self, knowledge: Knowledge, prose: Iterable[str], look_alikes: float = 0) -> None:
+    def __init__(self, knowledge: Knowledge, prose: Iterable[str]) -> None:
         """If the knowledge has a sheet, its facts are that sheet's cells. `prose` gives stray words and small talk."""
         facts, sheet = knowledge.facts, next(iter(knowledge.sheets), None)
-        self.knowledge, self.sheet, self.look_alikes = knowledge, sheet, look_alikes
+        self.knowledge, self.sheet = knowledge, sheet
         text = " ".join(prose)
         self.names = {word for column in (sheet.columns if sheet else ()) for word in words_of(" ".join(column.names))}
         commonest = Counter(re.findall(r"\b[a-z]{2,}\b", text)).most_common(STRAY_WORDS)
@@ -68,14 +68,8 @@ class FactText:
         return found
 
     def mixed_with(self, prose: Callable[[int], Iterable[str]]) -> Iterator[str]:
-        """A sample to make the tokenizer from, so that it spends some tokens on names. `prose` takes a length.
-
-        Emphasis counts twice here. A well-known name then gets a token of its own, and with it slots of its own.
-        """
-        chance, count = Random(0), min(20 * len(self.shares), 100_000)
-        numbers = chance.choices(range(len(self.shares)), (self.shares**2).tolist(), k=count // 2)
-        sentences = [self._stating(number, chance).text for number in numbers]
-        sentences += [sentence.text for sentence in self.sentences(0, count, seed=0)]
+        """A sample to make the tokenizer from, so that it spends some tokens on names. `prose` takes a length."""
+        sentences = [sentence.text for sentence in self.sentences(0, min(20 * len(self.shares), 100_000), seed=0)]
         yield from sentences
         yield from prose(max(sum(map(len, sentences)) // 2, 500_000))
 
@@ -99,11 +93,8 @@ class FactText:
             yield self._typed(prompt, NO_ANSWER, subject, chance)
         if chance.random() < MADE_UP:
             column = (own if chance.random() < 0.9 else unanswerable.sheet.any_cell(chance)).column
-            name = unanswerable.made_up_name(chance)
-            yield self._typed(unanswerable.about_nobody(name, column, chance), NO_ANSWER, name, chance)
-        if chance.random() < self.look_alikes / own.row.emphasis:
-            name = unanswerable.look_alike_name(chance)
-            yield self._typed(unanswerable.about_nobody(name, own.column, chance), NO_ANSWER, name, chance)
+            prompt, subject = unanswerable.about_nobody(column, chance)
+            yield self._typed(prompt, NO_ANSWER, subject, chance)
 
     def _typed(self, prompt: str, answer: str, subject: str, chance: Random) -> Sentence:
         if subject and chance.random() < STRAY_SHARE:

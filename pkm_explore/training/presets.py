@@ -26,9 +26,6 @@ class TrainRecipe:
     """For the memory's queries and sub-keys."""
     value_lr: float
     seed: int = 0
-    look_alikes: float = 0
-    """With a sheet of facts: how many names that are only spelled like its subjects come with each real one.
-    Learning to refuse them takes a run several times as long."""
 
 
 @dataclass(frozen=True)

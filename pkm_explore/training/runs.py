@@ -96,7 +96,7 @@ def train(recipe: TrainRecipe, run: Run) -> Evaluation | None:
         return make_job(recipe, tokenizer, _tokens(corpus, tokenizer, token_file), device, run.compiled)
 
     def on_facts(facts: Knowledge, corpus: Corpus, token_file: IO[bytes], device: torch.device) -> Job:
-        text = FactText(facts, corpus.training_text(STRAY_WORD_CHARACTERS), recipe.look_alikes)
+        text = FactText(facts, corpus.training_text(STRAY_WORD_CHARACTERS))
         sample = text.mixed_with(corpus.training_text)
         tokenizer = Tokenizer.train(sample, recipe.model.vocabulary, FEWEST_USES, space_first=True)
         return FactTraining(text, recipe, tokenizer, _tokens(corpus, tokenizer, token_file), device, run.compiled)

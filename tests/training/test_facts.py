@@ -113,15 +113,6 @@ def test_batches_that_workers_make_are_the_same_in_any_order_and_the_workers_end
     assert set(multiprocessing.active_children()) == before
 
 
-def test_look_alikes_are_refused_and_are_never_real_names(documents):
-    names = [start + end for start in ("Alber", "Gilber", "Rober") for end in ("ton", "ville", "sham")]
-    sheet = Sheet(SHEET.columns, tuple(Row((name,), {"colour": "red"}) for name in names[:-1]))
-    text = FactText(Knowledge.of_training([Fact(*cell.first_wording()) for cell in sheet.cells], sheet), documents, 1)
-    made = {text.unanswerable.look_alike_name(Random(seed)) for seed in range(200)}
-    assert made & set(names) == {"Robersham"}
-    assert {each.ending for each in text.sentences(0, 300, 0) if "Robersham" in each.prompt} == {" I don't know."}
-
-
 def test_a_run_leaves_the_callers_random_numbers_alone(job):
     before = torch.get_rng_state()
     job.with_recipe(replace(job.recipe, seed=7)).step(0)
