@@ -68,13 +68,15 @@ class Pushes(NamedTuple):
 
 
 class Finetuning:
-    def __init__(self, model: LanguageModel, before: LanguageModel, freedom: BySlot, trust_radius: float) -> None:
+    def __init__(
+        self, model: LanguageModel, before: LanguageModel, freedom: BySlot, trust_radius: float, exact: bool = False
+    ) -> None:
         """Replayed text is held to the predictions of `before`. A row changes as readily as its `freedom` says.
 
         `trust_radius` is the longest step, as `quiet_directions` measures it. Beyond it the goals are far from linear.
         """
         self.start, self.trust_radius = model, trust_radius
-        self.fast, self.before = fast_copy(model), fast_copy(before)
+        self.fast, self.before = fast_copy(model, exact), fast_copy(before, exact)
         self.rows, self.freedom = dict[int, ChangedRows](), dict[int, Tensor]()
         for layer, own in freedom.items():
             if len(slots := own.nonzero()[:, 0].to(model.device)):

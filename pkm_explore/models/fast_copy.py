@@ -1,6 +1,7 @@
 """A copy of a model that runs several times as fast and is a little less exact. It serves for writing facts.
 
-Whether a fact holds is always settled by the model itself.
+Its rounding can change which slot a token reads, and so a logit by any amount. Whether a fact holds is therefore
+always settled by the model itself.
 """
 
 import copy
@@ -34,11 +35,11 @@ _copies: WeakKeyDictionary[nn.Module, FastCopy] = WeakKeyDictionary()
 _copying = Lock()
 
 
-def fast_copy(model: LanguageModel) -> FastCopy:
-    """With the same memories and edits. A small model, or a machine without bfloat16, gets the model itself."""
+def fast_copy(model: LanguageModel, exact: bool = False) -> FastCopy:
+    """With the same memories and edits. A small model is `exact` anyway, and so is any without bfloat16."""
     if not isinstance(model.network, Graft):
         return FastCopy(model, lambda hidden, tokens: model.logits(hidden)[..., tokens])
-    if not has_bfloat16(model.device):
+    if exact or not has_bfloat16(model.device):
         unembedding, capped = model.network.pretrained.get_output_embeddings().weight, model.network.capped
         return FastCopy(model, lambda hidden, tokens: capped(F.linear(hidden, unembedding[tokens])))
     with _copying:

@@ -12,14 +12,12 @@ from torch.nn.utils.rnn import pad_sequence
 from pkm_explore.analysis.windows import last_window
 from pkm_explore.errors import UserError
 from pkm_explore.models.facts import Fact
-from pkm_explore.models.fast_copy import fast_copy
 from pkm_explore.models.language_model import LanguageModel
 from pkm_explore.models.tokenizer import Tokenizer
 
 MOST_ANSWER_TOKENS = 32  # a small vocabulary spells an e-mail address in some twenty
 ENDING = -1  # as a target, it stands for any token that ends the answer
 BATCH = 32  # their logits take some 20 MB
-TOO_CLOSE = 1.0  # a lead below which the fast copy's rounding could decide
 
 
 class Question(NamedTuple):
@@ -165,13 +163,7 @@ def leads(model: LanguageModel, goals: Sequence[Goal]) -> Tensor:
 
 
 def met(model: LanguageModel, goals: Sequence[Goal]) -> list[bool]:
-    """Whether each goal is met. Of many, a fast copy settles the clear cases."""
-    fast = model if len(goals) <= 4 else fast_copy(model).model
-    found = leads(fast, goals)
-    if fast is not model:
-        close = (found.abs() < TOO_CLOSE).nonzero()[:, 0]
-        found[close] = leads(model, [goals[number] for number in close])
-    return (found > 0).tolist()
+    return (leads(model, goals) > 0).tolist()
 
 
 def holding(model: LanguageModel, facts: Sequence[Fact]) -> list[bool]:
