@@ -92,7 +92,7 @@ def main(arguments: list[str]) -> Path:
     try:
         torch.set_num_threads(options.threads)
         if options.again:
-            harness.set_aside(**values)
+            harness.set_aside(**{name: value for name, value in values.items() if value})  # 0 stands for all
         experiment.run(harness, **values)
         if records_in(harness.file):
             print(results.table(name, harness.file.parent))
