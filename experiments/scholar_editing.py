@@ -14,14 +14,14 @@ from pkm_explore.errors import UserError
 from pkm_explore.sheets.sheet import Cell
 
 DIRECTORY = """Name,Room,Extension,Department
-Ines Keller,F112,2380,Physics
-Jonas Keller,A407,2915,History
-Amara Diallo,C221,2644,Biology
-Ravi Menon,B015,2107,Physics
-Leela Menon,E330,2758,Music
-Hugo Marchetti,A118,2431,Law
-Yuki Sato,D209,2869,Biology
-Nora Quinn,C502,2296,Economics
+Marta Jansen,B231,3518,Chemistry
+Pieter Jansen,D104,3092,Philosophy
+Kwame Boateng,A320,3746,Engineering
+Sunita Rao,C117,3281,Chemistry
+Vikram Rao,F409,3965,Art
+Lucia Moreno,B026,3403,Medicine
+Haruto Mori,E215,3650,Engineering
+Fiona Walsh,A512,3827,Geography
 """
 ADDRESSES = """Name,Email
 Ines Keller,ines.keller@example.org
@@ -160,7 +160,7 @@ PARTS = {part.__name__: part for part in (teaching, directory, addresses, forget
 
 
 def measure(harness: Harness, model: str, part: str, seed: int) -> Figures:
-    return PARTS[part](pkm.load(model, "cpu"), harness, Random(f"{part} {seed}"))
+    return PARTS[part](pkm.load(model, "cpu"), harness, Random(f"final {part} {seed}"))
 
 
 def run(harness: Harness, model: str = "scholar") -> None:

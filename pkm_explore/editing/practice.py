@@ -12,7 +12,7 @@ from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.editing.checks import EditCheck
 from pkm_explore.editing.finetuning import Finetuning
 from pkm_explore.editing.replay import background_for, replay_for
-from pkm_explore.editing.rows import BySlot, subjects_rows, trained_rows, weights_of
+from pkm_explore.editing.rows import BySlot, squared_weights, subjects_rows, trained_rows
 from pkm_explore.editing.wordings import Wordings
 from pkm_explore.models.facts import phrase_of
 from pkm_explore.models.language_model import LanguageModel
@@ -80,7 +80,8 @@ class Practice:
         """One round, after `tries` earlier ones. The goals in `insisted` are practised as they are."""
         target, recipe, chance = self.target, self.target.recipe, self.chance
         crowding = 1 if target.holds_facts else min(math.sqrt(len(new)), 4)
-        tuning = Finetuning(model, target.model, self._rows(model, new, tries), recipe.trust_radius)
+        exact = tries > 1  # a goal that keeps failing may be one that only the fast copy meets
+        tuning = Finetuning(model, target.model, self._rows(model, new, tries), recipe.trust_radius, exact)
         lacking = {each: recipe.streak if target.varies(each) else 1 for each in new}
         streaks, everything = dict.fromkeys(new, 0), _by_subject([*new, *self.kept])
         visits = round(recipe.visits * crowding)
@@ -95,7 +96,7 @@ class Practice:
                 # Before the first step there is no drift to find.
                 replay = replay_for(target.model, own, target.holds_facts, chance) if visit or tries else []
                 leads = tuning.step(goals + stubborn + guards, replay, urgency=5**tries)
-                settled = all(lead > 0 for lead in leads[len(goals) :][: len(stubborn)])
+                settled = all(lead > 0 for lead in leads[len(goals) :])
                 # Misses come last, so that one miss ends a streak whatever else the step got right.
                 for lead, each in sorted(zip(leads, drawn, strict=False), key=lambda pair: -pair[0]):
                     streaks[each] = streaks[each] + 1 if settled and lead > target.margin_for(each) / 5 else 0
@@ -126,9 +127,9 @@ class Practice:
         background = background_for(target.model, new, self.chance)
         # The lowest memory reads the subject itself. Higher ones share their rows among facts that are alike.
         layers = target.layers if len(new) > 1 or tries > 1 else target.layers[:1]
-        own, other = (weights_of(model, layers, each) for each in (texts, background))
+        own, other = (squared_weights(model, layers, each) for each in (texts, background))
         tokens = sum(len(goal_of(model, fact).question.answer) + 2 for fact in facts)
-        return trained_rows(own, other, target.indexes, tokens * (tries + 1))
+        return trained_rows(own, other, target.indexes, tokens * (tries + 1), several=len(new) > 1)
 
 
 def _by_subject(facts: Sequence[Wordings]) -> dict[str, list[Wordings]]:

@@ -14,7 +14,7 @@ from pkm_explore.sheets.sheet import Cell
 from pkm_explore.sheets.typing_habits import carelessly
 from pkm_explore.sheets.unanswerable import OTHER_NOUNS
 
-REPLAYED, BACKGROUND = 12, 48  # texts
+REPLAYED, SPELLED, BACKGROUND = 12, 6, 48  # texts
 FACTS_A_PASSAGE, PASSAGE_TOKENS = 8, 24
 
 
@@ -22,7 +22,8 @@ def replay_for(model: LanguageModel, new: Sequence[Wordings], holds_facts: bool,
     """For one step."""
     if holds_facts:  # only text that names a subject reads its rows
         return [_passage(model, *prose.passage_about(each.subject, chance)) for each in new[::FACTS_A_PASSAGE]]
-    return [_replayed(model, chance.choice(new), chance) for _ in range(max(REPLAYED, len(new)))]
+    texts = [_replayed(model, chance.choice(new), chance) for _ in range(max(REPLAYED, len(new)))]
+    return texts + [text for each in chance.choices(new, k=SPELLED) for text in _spelled_alike(model, each, chance)]
 
 
 def background_for(model: LanguageModel, new: Sequence[Wordings], chance: Random) -> list[Question]:
@@ -73,6 +74,16 @@ def _replayed(model: LanguageModel, new: Wordings, chance: Random) -> Question:
         wording = forms.settled(chance.choice(forms.GENERIC_FORMS), chance.choice)
         return _next_token(model, forms.filled(wording, new.subject, noun))
     return anything(model, chance)
+
+
+def _spelled_alike(model: LanguageModel, new: Wordings, chance: Random) -> list[Question]:
+    """A stored fact whose answer begins as the new one does. The rows that spell "rupiah" serve "rupee" too."""
+    knowledge, pieces = model.stored_knowledge, model.tokenizer.split(new.listed[0].answer).pieces
+    if not knowledge.trained_on or len(pieces) < 2:
+        return []
+    groups = knowledge.begun_by(phrase_of("".join(pieces[: chance.randrange(1, len(pieces))])))
+    facts = [chance.choice(chance.choice(groups))] if groups else []
+    return [as_question(model, prompt, f"{answer}.") for prompt, answer, subject in facts if subject != new.subject]
 
 
 def _same_column(model: LanguageModel, wordings: Wordings) -> list[Cell]:

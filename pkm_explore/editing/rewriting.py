@@ -13,6 +13,7 @@ from pkm_explore.editing.replay import look_alike
 from pkm_explore.editing.wordings import Wordings
 from pkm_explore.models.facts import Fact, phrase_of
 from pkm_explore.models.language_model import LanguageModel
+from pkm_explore.sheets.unanswerable import NO_ANSWER
 
 SAMPLED_FORMS, LOOK_ALIKES = 4, 24
 
@@ -80,7 +81,9 @@ def _guards(target: Target, new: Sequence[Wordings], chance: Random) -> tuple[li
     changing = {fact.prompt for wordings in new for fact in wordings.listed}
     groups = [listed for subject in subjects for listed in knowledge.about(subject)]
     groups += [[fact] for fact in _neighbours(target, list(subjects)) if phrase_of(fact.subject) not in subjects]
-    earlier = [Wordings.of(knowledge, listed) for listed in groups if changing.isdisjoint(f.prompt for f in listed)]
+    forgotten = _forgotten(model)
+    earlier = [Wordings.of(knowledge, listed) for listed in groups] + forgotten
+    earlier = [each for each in earlier if changing.isdisjoint(fact.prompt for fact in each.listed)]
     asked = {
         each: _to_check(model, each, chance) if phrase_of(each.subject) in subjects else each.listed for each in earlier
     }
@@ -89,20 +92,30 @@ def _guards(target: Target, new: Sequence[Wordings], chance: Random) -> tuple[li
     kept = [each for each in earlier if not holding.isdisjoint(asked[each])]
 
     # What an edit has silenced or forgotten must not come back, and should not take the new answer either.
-    gone = [each for each in earlier if each not in kept and model.edits.rows]
+    gone = [each for each in earlier if each not in kept and each not in forgotten and model.edits.rows]
     avoiding = [EditCheck(fact, goal_of(model, fact, 1.0, avoid=True)) for each in gone for fact in asked[each]]
     checks += [check for check, is_off in zip(avoiding, met(model, [c.goal for c in avoiding]), strict=True) if is_off]
     stored = (listed[0] for subject in subjects for listed in model.stored_knowledge.about(subject))
-    forgotten = [fact.prompt for fact in stored if fact.prompt not in changing and not knowledge.find(fact.prompt)]
-    checks += same_first_choices(model, forgotten, required=False)
+    unlisted = [fact.prompt for fact in stored if fact.prompt not in changing and not knowledge.find(fact.prompt)]
+    checks += same_first_choices(model, unlisted, required=False)
     return kept, checks + same_first_choices(model, [each.listed[0].prompt for each in gone], required=False)
+
+
+def _forgotten(model: LanguageModel) -> list[Wordings]:
+    """Facts from training, each with the answer that it has had since it was forgotten."""
+    stored = model.stored_knowledge
+    retired = sorted(model.edits.knowledge.retired) if stored.trained_on else []
+    facts = [stored.by_prompt[prompt] for prompt in retired if not model.knowledge.find(prompt)]
+    return [Wordings.of(stored, [fact._replace(answer=NO_ANSWER)]) for fact in facts]
 
 
 def _neighbours(target: Target, subjects: list[str]) -> list[Fact]:
     """Facts about other subjects that may read the rows which are to change."""
     knowledge = target.model.knowledge
-    if not target.holds_facts:  # all rows are shared, and what was taught is less firmly held than the rest
-        return target.model.edits.knowledge.firsts
+    if not target.holds_facts:  # all rows are shared, and an edit leaves its subject's facts less firmly held
+        edits, stored = target.model.edits.knowledge, target.model.stored_knowledge.by_prompt
+        edited = {fact.subject for fact in (*edits.facts, *map(stored.get, edits.retired)) if fact}
+        return [listed[0] for subject in sorted(map(phrase_of, edited)) for listed in knowledge.about(subject)]
     names = {name for subject in subjects for name in most_alike(subject, knowledge.by_subject, 4)}
     answered = [facts for subject in subjects for facts in knowledge.begun_by(subject)[:2]]  # their spelling
     return [facts[0] for facts in [*(knowledge.by_subject[name] for name in sorted(names)), *answered]]

@@ -13,16 +13,18 @@ from pkm_explore.editing.fact_memory.phrases import beginnings_of
 from pkm_explore.models.facts import Fact, phrase_of
 from pkm_explore.models.language_model import LanguageModel
 
-ROWS_A_TOKEN = 48  # of the answers
-SELDOM = 5e-4  # weight from an average token. A row that gets less from other text is little safer for it.
+ROWS_A_TOKEN = 100  # of the answers
+LEAST_COST = 3e-7  # a row that seems to cost less is little safer: the samples only happen to lack what reads it
+LEAST_COST_OF_SEVERAL = 3e-6  # to be told apart, several facts have to spread over more rows than the very rarest
+BACKGROUND_SHARE = 0.1  # how much a few chosen texts count beside the slot index
 USUAL_FREEDOM = 24  # a trained memory's rows are read with small weights, so they have to move further
 
 BySlot = dict[int, Tensor]
 """For each layer, a number for each of its slots."""
 
 
-def weights_of(model: LanguageModel, layers: Sequence[int], texts: Sequence[Question]) -> BySlot:
-    """The weight that each slot gets from an average token of the texts."""
+def squared_weights(model: LanguageModel, layers: Sequence[int], texts: Sequence[Question]) -> BySlot:
+    """The square of the weight with which a token of the texts reads each slot, on average."""
     first_with = {memory.values: layer for layer, memory in reversed(model.memories.items())}
     layers = sorted({first_with[model.memories[layer].values] for layer in layers})  # they may share a table
     totals, tokens = {layer: torch.zeros(model.memories[layer].config.slots).double() for layer in layers}, 0
@@ -31,17 +33,19 @@ def weights_of(model: LanguageModel, layers: Sequence[int], texts: Sequence[Ques
         tokens += int(served.sum())
         for layer, call in memory_calls(model, ids, layers).items():
             slots, weights = call.slots[served.flatten()], call.weights[served.flatten()]
-            totals[layer] += weight_by_slot(slots, weights, len(totals[layer]))
+            totals[layer] += weight_by_slot(slots, weights.square(), len(totals[layer]))
     return {layer: total / max(tokens, 1) for layer, total in totals.items()}
 
 
-def trained_rows(new: BySlot, other: BySlot, indexes: Mapping[int, SlotIndex], tokens: int) -> BySlot:
+def trained_rows(new: BySlot, other: BySlot, indexes: Mapping[int, SlotIndex], tokens: int, several: bool) -> BySlot:
     """The freedom of the rows that the new text reads much and other text little. All others have none.
 
-    The indexes count as other text too. `tokens` is the length of what is to be learned.
+    A change to a row reaches a text as the weight with which the text reads it, and its harm grows as the square of
+    that. So a row's cost is its squared weight in other text, and in the index. `tokens` is the length of the answers.
     """
-    indexed = {layer: index.slot_weights / index.tokens for layer, index in indexes.items()}
-    rarity = {layer: 1 / (SELDOM + other[layer] + indexed.get(layer, 0)) for layer in new}
+    indexed = {layer: index.squared_weights for layer, index in indexes.items()}
+    least = LEAST_COST_OF_SEVERAL if several else LEAST_COST
+    rarity = {layer: 1 / (least + BACKGROUND_SHARE * other[layer] + indexed.get(layer, 0)) for layer in new}
     merits = {layer: new[layer] * rarity[layer] for layer in new}
     all_merits, all_rarities = torch.cat([*merits.values()]), torch.cat([*rarity.values()])
     best, places = all_merits.topk(min(ROWS_A_TOKEN * tokens, int(all_merits.count_nonzero())))

@@ -14,10 +14,10 @@ from pkm_explore.editing.checks import EditCheck, as_far_as_they_hold, train_unt
 from pkm_explore.editing.fact_memory.phrases import beginnings_of
 from pkm_explore.editing.fact_tables import FactTable, subject_in
 from pkm_explore.editing.finetuning import Finetuning
-from pkm_explore.editing.practice import FEWEST_GOALS, Target
+from pkm_explore.editing.practice import FEWEST_GOALS, FactRecipe, Target
 from pkm_explore.editing.replay import REPLAYED, anything, background_for
 from pkm_explore.editing.rewriting import rewrite
-from pkm_explore.editing.rows import trained_rows, weights_of
+from pkm_explore.editing.rows import squared_weights, trained_rows
 from pkm_explore.editing.subjects import with_subjects_for
 from pkm_explore.editing.wordings import Wordings
 from pkm_explore.errors import UserError
@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 MOST_KEPT, MOST_FACTS, MOST_CHARACTERS = 12, 2000, 50_000
 MOST_LISTED = 20
 PROSE_PASSES = 30
+FORGETTING = FactRecipe(visits=20, streak=32)  # longer than teaching, since one wording that is left gives a fact away
 
 
 class ConflictError(UserError):
@@ -104,8 +105,8 @@ def learn_prose(target: Target, text: str) -> LanguageModel:
     if not sentences:
         raise UserError("The text has no sentence to learn")
     texts = [Question(ids[:1], ids[1:]) for ids in sentences]
-    new, other = (weights_of(model, target.layers, each) for each in (texts, background_for(model, [], chance)))
-    freedom = trained_rows(new, other, target.indexes, sum(map(len, sentences)))
+    new, other = (squared_weights(model, target.layers, each) for each in (texts, background_for(model, [], chance)))
+    freedom = trained_rows(new, other, target.indexes, sum(map(len, sentences)), several=True)
     tuning = Finetuning(model, model, freedom, target.recipe.trust_radius)
 
     def train(number: int, insisted: list[EditCheck]) -> LanguageModel:
@@ -131,6 +132,7 @@ def forget(target: Target, prompt: Fact | str) -> LanguageModel:
     if isinstance(prompt, str) and prompt not in knowledge.by_prompt and not target.holds_facts:
         listed = [*listed, fact._replace(prompt=prompt, subject=prompt)]
     if knowledge.trained_on:
+        target = replace(target, recipe=FORGETTING)
         wordings = Wordings.of(knowledge, [each._replace(answer=NO_ANSWER) for each in listed])
     else:
         wordings = Wordings.of(knowledge, listed, avoid=True)

@@ -84,6 +84,11 @@ class SlotIndex:
         return self.head_weights.sum(1)
 
     @cached_property
+    def squared_weights(self) -> Tensor:
+        """(slot,), for an average token. Each read counts as the middle of its bin."""
+        return self.histogram.float() @ ((torch.arange(BINS) + 0.5) / BINS).square() / self.tokens
+
+    @cached_property
     def reads(self) -> Tensor:
         return self.histogram.sum(1)
 
