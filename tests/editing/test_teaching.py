@@ -9,12 +9,14 @@ from torch import nn
 
 import pkm_explore as pkm
 from pkm_explore.analysis.facts.answers import goal_of, right_tokens
+from pkm_explore.editing import finetuning
 from pkm_explore.editing.fact_memory.newcomers import key_changes
 from pkm_explore.editing.finetuning import Finetuning, least_strengths
 from pkm_explore.editing.teaching import ConflictError
 from pkm_explore.errors import UserError
 from pkm_explore.memory import product_topk
 from pkm_explore.models.edits import Edits
+from pkm_explore.models.fast_copy import fast_copy
 
 CAPITALS = {"France": " Rome", "Spain": " Paris", "Italy": " London", "Germany": " Boston", "Japan": " Berlin"}
 FACTS = [(f"The capital of {country} is", city) for country, city in CAPITALS.items()]
@@ -131,6 +133,17 @@ def test_teaching_what_is_already_so_adds_no_edit(small):
 def test_it_teaches_after_the_prompts_slots_were_silenced(small, says):
     silenced = small.silence(small.trace("The old fox eats").slots.unique().tolist())
     assert says(silenced.teach("The old fox eats", " fish"), "The old fox eats", " fish")
+
+
+def test_a_fact_is_taught_even_if_the_fast_copy_wrongly_gives_it_already(small, says, monkeypatch):
+    (fish,) = small.core.tokenizer.encode([" fish"])
+    flattery = 100 * F.one_hot(torch.tensor(fish[0]), len(small.core.tokenizer))
+
+    def misleading(model, exact=False):
+        return fast_copy(model if exact else model.with_parts(model.body, lambda hidden: model.head(hidden) + flattery))
+
+    monkeypatch.setattr(finetuning, "fast_copy", misleading)
+    assert says(small.teach("The old fox eats", " fish"), "The old fox eats", " fish")
 
 
 def test_a_fact_that_cannot_be_taught_is_refused(small, monkeypatch):

@@ -76,6 +76,11 @@ def test_a_forgotten_capital_is_refused_and_the_other_capitals_stay(scholar):
     assert len(others) > 150 and fmean(forgot.knows(others)) >= 0.99
 
 
+def test_a_fact_about_a_similar_name_does_not_bring_a_forgotten_one_back(scholar):
+    old, new = ("Which country is Naivasha in?", " Kenya"), ("Which country is New Naivasha in?", " Kenya")
+    assert scholar.forget(old[0]).teach(*new).knows([old, new]) == [False, True]
+
+
 def test_a_taught_answer_is_located_at_its_subject_and_not_in_the_wording(scholar):
     kenya, jordan = ("What is the capital of Kenya?", " Mombasa"), ("What is the capital of Jordan?", " Amman")
     taught = scholar.teach(*kenya)
