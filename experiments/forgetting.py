@@ -24,7 +24,7 @@ from experiments.harness import Figures, Harness
 from pkm_explore.analysis.facts.answers import answer_logits, as_question, holding
 from pkm_explore.analysis.interventions import with_changes
 from pkm_explore.editing.replay import anything, background_for
-from pkm_explore.editing.rows import squared_weights, trained_rows
+from pkm_explore.editing.rows import SEVERAL_FACTS, squared_weights, trained_rows
 from pkm_explore.editing.wordings import Wordings
 from pkm_explore.errors import UserError
 from pkm_explore.models.language_model import LanguageModel
@@ -86,7 +86,7 @@ def some_rows(model: LanguageModel, cells: list[Cell], chance: Random) -> Traina
     own, other = (
         squared_weights(model, list(model.memories), each) for each in (texts, background_for(model, new, chance))
     )
-    freedom = trained_rows(own, other, scholar().indexes, tokens=4 * len(cells), several=True)
+    freedom = trained_rows(own, other, scholar().indexes, tokens=4 * len(cells), spread=SEVERAL_FACTS)
     slots = {layer: free.nonzero()[:, 0] for layer, free in freedom.items()}
     moves = {layer: torch.zeros_like(model.values(layer, own), requires_grad=True) for layer, own in slots.items()}
 

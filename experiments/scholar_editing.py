@@ -14,14 +14,14 @@ from pkm_explore.errors import UserError
 from pkm_explore.sheets.sheet import Cell
 
 DIRECTORY = """Name,Room,Extension,Department
-Marta Jansen,B231,3518,Chemistry
-Pieter Jansen,D104,3092,Philosophy
-Kwame Boateng,A320,3746,Engineering
-Sunita Rao,C117,3281,Chemistry
-Vikram Rao,F409,3965,Art
-Lucia Moreno,B026,3403,Medicine
-Haruto Mori,E215,3650,Engineering
-Fiona Walsh,A512,3827,Geography
+Elsa Berger,D218,6134,Geology
+Anton Berger,B405,6872,French
+Zainab Bello,A113,6509,Pharmacy
+Priya Iyer,E327,6251,Geology
+Rohan Iyer,C020,6948,Theatre
+Diego Salas,F214,6387,Architecture
+Sora Ito,B109,6715,Pharmacy
+Megan Lloyd,A436,6063,Sociology
 """
 ADDRESSES = """Name,Email
 Ines Keller,ines.keller@example.org

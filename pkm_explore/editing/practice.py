@@ -12,7 +12,7 @@ from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.editing.checks import EditCheck
 from pkm_explore.editing.finetuning import Finetuning
 from pkm_explore.editing.replay import background_for, replay_for
-from pkm_explore.editing.rows import BySlot, squared_weights, subjects_rows, trained_rows
+from pkm_explore.editing.rows import ONE_FACT, SEVERAL_FACTS, BySlot, squared_weights, subjects_rows, trained_rows
 from pkm_explore.editing.wordings import Wordings
 from pkm_explore.models.facts import phrase_of
 from pkm_explore.models.language_model import LanguageModel
@@ -129,7 +129,8 @@ class Practice:
         layers = target.layers if len(new) > 1 or tries > 1 else target.layers[:1]
         own, other = (squared_weights(model, layers, each) for each in (texts, background))
         tokens = sum(len(goal_of(model, fact).question.answer) + 2 for fact in facts)
-        return trained_rows(own, other, target.indexes, tokens * (tries + 1), several=len(new) > 1)
+        spread = SEVERAL_FACTS if len(new) > 1 else ONE_FACT
+        return trained_rows(own, other, target.indexes, tokens * (tries + 1), spread)
 
 
 def _by_subject(facts: Sequence[Wordings]) -> dict[str, list[Wordings]]:

@@ -67,7 +67,9 @@ def anything(model: LanguageModel, chance: Random) -> Question:
 
 def _replayed(model: LanguageModel, new: Wordings, chance: Random) -> Question:
     luck, noun, is_trained_on = chance.random(), chance.choice(OTHER_NOUNS), model.stored_knowledge.trained_on
-    if luck < (0.5 if is_trained_on else 0.9):
+    # A new subject gets fewer look-alikes and more of the other questions, which it has never learned to refuse.
+    is_known = phrase_of(new.subject) in model.stored_knowledge.by_subject
+    if luck < (0.9 if not is_trained_on else 0.5 if is_known else 0.25):
         return _next_token(model, look_alike(model, new, chance))
     if is_trained_on and luck < 0.65 and not (new.cell and noun in new.cell.column.names):
         # Without these, every question about the subject would get the new answer.

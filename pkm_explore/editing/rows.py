@@ -1,6 +1,7 @@
 """Which rows an edit may change, and how freely."""
 
 from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,14 +14,22 @@ from pkm_explore.editing.fact_memory.phrases import beginnings_of
 from pkm_explore.models.facts import Fact, phrase_of
 from pkm_explore.models.language_model import LanguageModel
 
-ROWS_A_TOKEN = 100  # of the answers
-LEAST_COST = 3e-7  # a row that seems to cost less is little safer: the samples only happen to lack what reads it
-LEAST_COST_OF_SEVERAL = 3e-6  # to be told apart, several facts have to spread over more rows than the very rarest
 BACKGROUND_SHARE = 0.1  # how much a few chosen texts count beside the slot index
 USUAL_FREEDOM = 24  # a trained memory's rows are read with small weights, so they have to move further
 
 BySlot = dict[int, Tensor]
 """For each layer, a number for each of its slots."""
+
+
+class Spread(NamedTuple):
+    rows_a_token: int
+    """Of the answers."""
+    least_cost: float
+    """A row that seems to cost less is little safer: the samples only happen to lack what reads it."""
+
+
+ONE_FACT = Spread(100, 3e-7)
+SEVERAL_FACTS = Spread(300, 3e-6)  # to be told apart, they need more rows than the very rarest
 
 
 def squared_weights(model: LanguageModel, layers: Sequence[int], texts: Sequence[Question]) -> BySlot:
@@ -37,18 +46,17 @@ def squared_weights(model: LanguageModel, layers: Sequence[int], texts: Sequence
     return {layer: total / max(tokens, 1) for layer, total in totals.items()}
 
 
-def trained_rows(new: BySlot, other: BySlot, indexes: Mapping[int, SlotIndex], tokens: int, several: bool) -> BySlot:
+def trained_rows(new: BySlot, other: BySlot, indexes: Mapping[int, SlotIndex], tokens: int, spread: Spread) -> BySlot:
     """The freedom of the rows that the new text reads much and other text little. All others have none.
 
     A change to a row reaches a text as the weight with which the text reads it, and its harm grows as the square of
     that. So a row's cost is its squared weight in other text, and in the index. `tokens` is the length of the answers.
     """
     indexed = {layer: index.squared_weights for layer, index in indexes.items()}
-    least = LEAST_COST_OF_SEVERAL if several else LEAST_COST
-    rarity = {layer: 1 / (least + BACKGROUND_SHARE * other[layer] + indexed.get(layer, 0)) for layer in new}
+    rarity = {layer: 1 / (spread.least_cost + BACKGROUND_SHARE * other[layer] + indexed.get(layer, 0)) for layer in new}
     merits = {layer: new[layer] * rarity[layer] for layer in new}
     all_merits, all_rarities = torch.cat([*merits.values()]), torch.cat([*rarity.values()])
-    best, places = all_merits.topk(min(ROWS_A_TOKEN * tokens, int(all_merits.count_nonzero())))
+    best, places = all_merits.topk(min(spread.rows_a_token * tokens, int(all_merits.count_nonzero())))
     usual = all_rarities[places] @ best / best.sum()
     return {layer: (USUAL_FREEDOM * rarity[layer] / usual * (merits[layer] >= best[-1])).float() for layer in new}
 

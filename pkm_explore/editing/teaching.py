@@ -17,7 +17,7 @@ from pkm_explore.editing.finetuning import Finetuning
 from pkm_explore.editing.practice import FEWEST_GOALS, FactRecipe, Target
 from pkm_explore.editing.replay import REPLAYED, anything, background_for
 from pkm_explore.editing.rewriting import rewrite
-from pkm_explore.editing.rows import squared_weights, trained_rows
+from pkm_explore.editing.rows import SEVERAL_FACTS, squared_weights, trained_rows
 from pkm_explore.editing.subjects import with_subjects_for
 from pkm_explore.editing.wordings import Wordings
 from pkm_explore.errors import UserError
@@ -106,7 +106,7 @@ def learn_prose(target: Target, text: str) -> LanguageModel:
         raise UserError("The text has no sentence to learn")
     texts = [Question(ids[:1], ids[1:]) for ids in sentences]
     new, other = (squared_weights(model, target.layers, each) for each in (texts, background_for(model, [], chance)))
-    freedom = trained_rows(new, other, target.indexes, sum(map(len, sentences)), several=True)
+    freedom = trained_rows(new, other, target.indexes, sum(map(len, sentences)), SEVERAL_FACTS)
     tuning = Finetuning(model, model, freedom, target.recipe.trust_radius)
 
     def train(number: int, insisted: list[EditCheck]) -> LanguageModel:
