@@ -44,10 +44,10 @@ def train_until_met(train: Train, checks: Sequence[EditCheck]) -> tuple[Language
 
 
 def as_far_as_they_hold(model: LanguageModel, facts: Sequence[Fact]) -> list[EditCheck]:
-    """Checks that these facts hold no less than now. An answer that runs on already may go on doing so."""
+    """Checks that these facts hold no less than now. An answer that repeats or runs on already may go on doing so."""
     checks, left = [], list(facts)
-    for ends in (True, False):
-        goals = [goal_of(model, fact, LOCALITY_MARGIN)._replace(ends=ends) for fact in left]
+    for ends, may_repeat in ((True, False), (True, True), (False, False)):
+        goals = [goal_of(model, fact, LOCALITY_MARGIN)._replace(ends=ends, may_repeat=may_repeat) for fact in left]
         verdicts = met(model, goals)
         checks += [EditCheck(fact, goal) for fact, goal, holds in zip(left, goals, verdicts, strict=True) if holds]
         left = [fact for fact, holds in zip(left, verdicts, strict=True) if not holds]

@@ -78,6 +78,12 @@ def test_a_change_in_a_new_wording_replaces_the_named_fact_and_nothing_else(atla
     assert " Oslo" in answers and " Nairobi" not in answers
 
 
+def test_an_edit_keeps_the_ending_of_a_fact_whose_answer_is_said_twice(atlas):
+    fact = ("Language of Azerbaijan:", " Azerbaijani")
+    assert atlas.generate(fact[0], 6, temperature=0) == 2 * fact[1]
+    assert atlas.teach("Azerbaijan is located in", " Americas").knows([fact]) == [True]
+
+
 def test_another_question_with_the_same_answer_is_another_fact(atlas, says):
     taught = atlas.teach("The largest city of Kenya is", " Oslo")
     assert says(taught, "The largest city of Kenya is", " Oslo") and says(taught, *KENYA[0])

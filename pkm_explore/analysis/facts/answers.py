@@ -101,10 +101,12 @@ class Goal(NamedTuple):
     """The opposite: its first token should not be the first choice."""
     margin: float = 0.0
     """The lead, in logits, that training aims at. Any lead above zero meets the goal."""
+    may_repeat: bool = False
+    """To say the answer again as a new word counts as an ending. It is no other answer, but training aims at better."""
 
 
 def goal_of(model: LanguageModel, fact: Fact, margin: float = 0.0, avoid: bool = False) -> Goal:
-    return Goal(as_question(model, fact.prompt, fact.answer), not avoid, avoid, margin)
+    return Goal(as_question(model, fact.prompt, fact.answer), not avoid, avoid, margin, may_repeat=margin == 0)
 
 
 def scored_tokens(goal: Goal) -> Question:
@@ -119,10 +121,9 @@ def right_tokens(model: LanguageModel, goals: Sequence[Goal]) -> Tensor:
     for own, (goal, target) in zip(is_right, rows, strict=True):
         if target == ENDING:
             own[:] = _endings(model, goal.question.answer)
-            # To say an answer again as a new word does not make it another answer, but training aims at better.
             first = goal.question.answer[0]
             if not model.stored_knowledge.trained_on:
-                own[first] = goal.margin == 0 and model.tokenizer.vocabulary[first].startswith(" ")
+                own[first] = goal.may_repeat and model.tokenizer.vocabulary[first].startswith(" ")
         else:
             own[:], own[target] = goal.avoid, not goal.avoid
     return is_right.to(model.device)
