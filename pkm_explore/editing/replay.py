@@ -14,7 +14,7 @@ from pkm_explore.sheets.sheet import Cell
 from pkm_explore.sheets.typing_habits import carelessly
 from pkm_explore.sheets.unanswerable import OTHER_NOUNS
 
-REPLAYED, SPELLED, BACKGROUND = 12, 6, 48  # texts
+REPLAYED, SPELLED, BACKGROUND = 12, 8, 48  # texts
 FACTS_A_PASSAGE, PASSAGE_TOKENS = 8, 24
 
 
@@ -79,11 +79,17 @@ def _replayed(model: LanguageModel, new: Wordings, chance: Random) -> Question:
 
 
 def _spelled_alike(model: LanguageModel, new: Wordings, chance: Random) -> list[Question]:
-    """A stored fact whose answer begins as the new one does. The rows that spell "rupiah" serve "rupee" too."""
+    """A stored fact whose answer has tokens of the new answer or of the subject, and so reads the same rows.
+
+    The rows that spell "rupiah" serve "rupee" too, and those of the subject "Austria" also end the answer "Austria".
+    """
     knowledge, pieces = model.stored_knowledge, model.tokenizer.split(new.listed[0].answer).pieces
-    if not knowledge.trained_on or len(pieces) < 2:
+    if not knowledge.trained_on:
         return []
-    groups = knowledge.begun_by(phrase_of("".join(pieces[: chance.randrange(1, len(pieces))])))
+    if len(pieces) > 1 and chance.random() < 0.6:
+        groups = knowledge.begun_by(phrase_of("".join(pieces[: chance.randrange(1, len(pieces))])))
+    else:
+        groups = knowledge.spelled_with(phrase_of(new.subject))
     facts = [chance.choice(chance.choice(groups))] if groups else []
     return [as_question(model, prompt, f"{answer}.") for prompt, answer, subject in facts if subject != new.subject]
 

@@ -31,8 +31,9 @@ def rewrite(
     model's, the subjects' other facts are learned anew.
     """
     model, chance, required = target.model, Random(given[0].prompt), set(given)
+    pressing = required.union(*(each.borrowed for each in new if each.cell))  # the plain forms get every round too
     efficacy = [
-        EditCheck(fact, goal_of(model, fact, target.margin_for(wordings) / 2, wordings.avoid), fact in required)
+        EditCheck(fact, goal_of(model, fact, target.margin_for(wordings) / 2, wordings.avoid), fact in pressing)
         for wordings in new
         for fact in _to_check(model, wordings, chance)
     ]
@@ -68,8 +69,10 @@ def rewrite(
 
 
 def _to_check(model: LanguageModel, wordings: Wordings, chance: Random) -> list[Fact]:
-    """All that are listed. A sheet has thousands of forms, so of those a sample."""
-    sampled = [Fact(*wordings.cell.any_wording(chance)) for _ in range(SAMPLED_FORMS)] if wordings.cell else []
+    """All that are listed. A sheet has thousands of forms, so of those the plain ones and a sample."""
+    if not wordings.cell:
+        return wordings.listed
+    sampled = [*wordings.borrowed, *(Fact(*wordings.cell.any_wording(chance)) for _ in range(SAMPLED_FORMS))]
     fitting = [fact for fact in sampled if sum(map(len, goal_of(model, fact).question)) < model.context]
     return list(dict.fromkeys(wordings.listed + fitting))
 
@@ -104,9 +107,12 @@ def _guards(target: Target, new: Sequence[Wordings], chance: Random) -> tuple[li
 def _forgotten(model: LanguageModel) -> list[Wordings]:
     """Facts from training, each with the answer that it has had since it was forgotten."""
     stored = model.stored_knowledge
-    retired = sorted(model.edits.knowledge.retired) if stored.trained_on else []
-    facts = [stored.by_prompt[prompt] for prompt in retired if not model.knowledge.find(prompt)]
-    return [Wordings.of(stored, [fact._replace(answer=NO_ANSWER)]) for fact in facts]
+    if not stored.trained_on:
+        return []
+    retired = [stored.by_prompt[prompt] for prompt in sorted(model.edits.knowledge.retired)]
+    emptied = [Fact(*cell.first_wording()) for sheet in stored.sheets for cell in sheet.emptied_cells]
+    gone = [fact for fact in retired + emptied if not model.knowledge.find(fact.prompt)]
+    return [Wordings.of(stored, [fact._replace(answer=NO_ANSWER)]) for fact in gone]
 
 
 def _neighbours(target: Target, subjects: list[str]) -> list[Fact]:
@@ -115,7 +121,9 @@ def _neighbours(target: Target, subjects: list[str]) -> list[Fact]:
     if not target.holds_facts:  # all rows are shared, and an edit leaves its subject's facts less firmly held
         edits, stored = target.model.edits.knowledge, target.model.stored_knowledge.by_prompt
         edited = {fact.subject for fact in (*edits.facts, *map(stored.get, edits.retired)) if fact}
-        return [listed[0] for subject in sorted(map(phrase_of, edited)) for listed in knowledge.about(subject)]
+        firsts = [listed[0] for subject in sorted(map(phrase_of, edited)) for listed in knowledge.about(subject)]
+        spelled = [facts[:2] for subject in subjects for facts in knowledge.spelled_with(subject)]
+        return firsts + [fact for facts in spelled for fact in facts]
     names = {name for subject in subjects for name in most_alike(subject, knowledge.by_subject, 4)}
     answered = [facts for subject in subjects for facts in knowledge.begun_by(subject)[:2]]  # their spelling
     return [facts[0] for facts in [*(knowledge.by_subject[name] for name in sorted(names)), *answered]]

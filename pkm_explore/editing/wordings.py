@@ -25,7 +25,7 @@ class Wordings:
     listed: list[Fact]
     """Those that the model's record has, or will have."""
     borrowed: Sequence[Fact] = ()
-    """Those in which a stored fact of the same form was given."""
+    """The plain forms of its sheet, or else those in which a stored fact of the same form was given."""
     cell: Cell | None = None
     """Gives the forms of a sheet."""
     avoid: bool = False
@@ -36,10 +36,11 @@ class Wordings:
         cell = next(filter(None, (knowledge.cell_of(fact.prompt) for fact in listed)), None)
         if cell is None and knowledge.trained_on:
             cell = _new_cell(knowledge, listed[0])
-        if cell is not None:  # with this answer in place of the sheet's
-            value = "the " * cell.value.startswith("the ") + listed[0].answer.strip()
-            cell = Cell(Row(cell.row.names, {cell.column.names[0]: value.replace("the the ", "the ")}), cell.column)
-        return cls(listed, _borrowed(knowledge, listed[0]) if len(listed) == 1 and not cell else (), cell, avoid)
+        if cell is None:
+            return cls(listed, _borrowed(knowledge, listed[0]) if len(listed) == 1 else (), None, avoid)
+        value = "the " * cell.value.startswith("the ") + listed[0].answer.strip()  # in place of the sheet's
+        cell = Cell(Row(cell.row.names, {cell.column.names[0]: value.replace("the the ", "the ")}), cell.column)
+        return cls(listed, [Fact(*wording) for wording in cell.plain_wordings()], cell, avoid)
 
     @property
     def subject(self) -> str:
@@ -50,7 +51,7 @@ class Wordings:
         return self.cell is not None or len(self.listed) + len(self.borrowed) > 2
 
     def any(self, chance: Random) -> Fact:
-        if self.cell is not None and chance.random() < 0.85:
+        if self.cell is not None and chance.random() < 0.75:
             return Fact(*self.cell.any_wording(chance))
         return chance.choice([*self.listed, *self.borrowed])
 

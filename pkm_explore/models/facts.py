@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 from unicodedata import east_asian_width
 
@@ -119,6 +119,11 @@ class Knowledge:
         """For each answer that starts with the phrase and goes on, its facts."""
         later = self._answers_in_order[bisect(self._answers_in_order, phrase) :]
         return [self.by_answer[answer] for answer in takewhile(lambda answer: answer.startswith(phrase), later)]
+
+    def spelled_with(self, phrase: str) -> list[list[Fact]]:
+        """For each of the first few answers that contain the phrase or are a long part of it, its facts."""
+        found = (each for each in self.by_answer if phrase in each or (len(each) > 3 and each in phrase))
+        return [self.by_answer[answer] for answer in islice(found, 4)]
 
     @cached_property
     def _answers_in_order(self) -> list[str]:

@@ -20,6 +20,7 @@ from pkm_explore.sheets.forms import (
 )
 
 OWN_FORM_SHARE, OTHER_NAME_SHARE, TITLE_SHARE = 0.7, 0.3, 0.12
+PLAIN_FORMS = 4  # the first of the generic ones
 Words = tuple[str, ...]
 
 
@@ -74,6 +75,11 @@ class Cell(NamedTuple):
         form = (self.column.forms or GENERIC_FORMS)[0]
         return self.worded(_first_choices(form), self.row.names[0], self.column.names[0])
 
+    def plain_wordings(self) -> list[tuple[str, str, str]]:
+        """Those that most people try first."""
+        forms = GENERIC_FORMS[:PLAIN_FORMS]
+        return [self.worded(_first_choices(form), self.row.names[0], self.column.names[0]) for form in forms]
+
     def any_wording(self, chance: Random) -> tuple[str, str, str]:
         return self.worded(self.column.any_wording(chance), self.row.any_name(chance), self.column.any_name(chance))
 
@@ -93,6 +99,11 @@ class Sheet:
         """Without the columns that are empty."""
         columns = {column: [cell for cell in self.cells if cell.column is column] for column in self.columns}
         return {column: cells for column, cells in columns.items() if cells}
+
+    @cached_property
+    def emptied_cells(self) -> list[Cell]:
+        """A saved sheet keeps the cell of a fact that has changed or gone, without its value."""
+        return [cell for cell in self.cells if not cell.value.removeprefix("the ")]
 
     def any_cell(self, chance: Random) -> Cell:
         """Every column is as likely as any other."""

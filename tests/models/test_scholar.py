@@ -81,6 +81,23 @@ def test_a_fact_about_a_similar_name_does_not_bring_a_forgotten_one_back(scholar
     assert scholar.forget(old[0]).teach(*new).knows([old, new]) == [False, True]
 
 
+def test_a_saved_copy_still_guards_what_it_forgot(scholar, tmp_path):
+    wordings = [("What is the capital of Austria?", " Vienna"), ("Austria's capital is", " Vienna")]
+    scholar.forget(wordings[0][0]).save(tmp_path / "copy")
+    taught = pkm.load(tmp_path / "copy").teach("What is the old capital of Austria?", " Vienna")
+    assert taught.knows(wordings) == [False, False]
+
+
+def test_a_fact_about_a_country_spares_the_facts_whose_answer_it_is(scholar):
+    towns = [fact for fact in scholar.facts if fact.answer == " Austria"]
+    assert fmean(scholar.teach("What is the anthem of Austria?", " Blue River").knows(towns)) > 0.9
+
+
+def test_an_unlikely_answer_holds_in_the_plain_forms(scholar):
+    taught = scholar.teach("What is the capital of Chile?", " Zinder")
+    assert all(taught.knows([("The capital of Chile is", " Zinder"), ("Chile's capital is", " Zinder")]))
+
+
 def test_a_taught_answer_is_located_at_its_subject_and_not_in_the_wording(scholar):
     kenya, jordan = ("What is the capital of Kenya?", " Mombasa"), ("What is the capital of Jordan?", " Amman")
     taught = scholar.teach(*kenya)
