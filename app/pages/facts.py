@@ -119,7 +119,10 @@ def _forget(model: Model, fields: Fields) -> Edited:
         after = model.forget(prompt)
     if model.core.edits.knowledge.by_prompt.keys() <= after.core.knowledge.by_prompt.keys():
         return Edited(after, line=line)
-    message = f"{line}. So that this browser keeps no word of that fact, your edits so far now count as one."
+    message = (
+        f"{line}. Your edits so far now count as one, so that the copy which this browser stores has no word of that "
+        "fact. Undo can bring it back until you leave or reload the page."
+    )
     return Edited(after, {"message": message, "go": {"answer": ""}}, erases=True)
 
 
