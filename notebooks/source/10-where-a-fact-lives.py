@@ -472,7 +472,7 @@ figures.forgetting(own_runs)
 # Without replay, LoRA and full fine-tuning lose both the earlier batches and much of what `scholar` knew before. Replay
 # saves the new facts, because there are few of them and each comes back often. But it cannot go over all 51,000 old
 # facts, so LoRA keeps only 73%<!-- forgetting.lora_replay_old_kept --> of those, and full fine-tuning
-# 82%<!-- forgetting.full_replay_old_kept -->. The memory keeps 97%<!-- forgetting.memory_old_kept --> even without
+# 81%<!-- forgetting.full_replay_old_kept -->. The memory keeps 97%<!-- forgetting.memory_old_kept --> even without
 # replay, since most old facts never read the rows that changed.
 #
 # **Your runs and the stored ones are not a fair race.** Yours taught 4 facts to another model, once, at a rate that we
