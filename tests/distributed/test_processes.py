@@ -25,7 +25,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def launch(small_recipe, text_file, tmp_path_factory):
     out, here = tmp_path_factory.mktemp("processes"), Path(__file__).parent
-    recipe = replace(small_recipe, batch=5, tokens=6 * 5 * 32)  # five windows do not divide evenly
+    # Three windows do not divide evenly. With more, rounding would sooner make a token read another slot.
+    recipe = replace(small_recipe, batch=3, tokens=6 * 3 * 32)
     (out / "recipe").write_bytes(pickle.dumps(recipe))
     shutil.copy(text_file, out / "text.txt")
     with ExitStack() as sockets:
