@@ -86,7 +86,7 @@ def some_rows(model: LanguageModel, cells: list[Cell], chance: Random) -> Traina
     own, other = (
         squared_weights(model, list(model.memories), each) for each in (texts, background_for(model, new, chance))
     )
-    freedom = trained_rows(own, other, scholar().indexes, tokens=4 * len(cells), spread=SEVERAL_FACTS)
+    freedom = trained_rows(own, other, scholar().indexes, tokens=4 * len(cells), budget=SEVERAL_FACTS)
     slots = {layer: free.nonzero()[:, 0] for layer, free in freedom.items()}
     moves = {layer: torch.zeros_like(model.values(layer, own), requires_grad=True) for layer, own in slots.items()}
 

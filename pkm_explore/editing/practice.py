@@ -129,8 +129,8 @@ class Practice:
         layers = target.layers if len(new) > 1 or tries > 1 else target.layers[:1]
         own, other = (squared_weights(model, layers, each) for each in (texts, background))
         tokens = sum(len(goal_of(model, fact).question.answer) + 2 for fact in facts)
-        spread = SEVERAL_FACTS if len(new) > 1 else ONE_FACT
-        return trained_rows(own, other, target.indexes, tokens * (tries + 1), spread)
+        budget = SEVERAL_FACTS if len(new) > 1 else ONE_FACT
+        return trained_rows(own, other, target.indexes, tokens * (tries + 1), budget)
 
 
 def _by_subject(facts: Sequence[Wordings]) -> dict[str, list[Wordings]]:

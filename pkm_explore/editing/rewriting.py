@@ -44,7 +44,7 @@ def rewrite(
         new = [*new, *(each for each in kept if phrase_of(each.subject) in subjects)]
     if target.holds_facts:
         facts = [fact for wordings in new if not wordings.avoid for fact in wordings.listed]
-        edited, dealt = with_newcomers(edited, target.layers[0], facts, chance)
+        edited, dealt = with_newcomers(edited, target.layers[0], facts, chance, target.indexes.get(target.layers[0]))
     elif len(new) == 1 and not new[0].is_varied:
         alike = {look_alike(model, new[0], chance): None for _ in range(LOOK_ALIKES)}
         locality += same_first_choices(model, [p for p in alike if p != given[0].prompt], required=False)

@@ -21,15 +21,15 @@ BySlot = dict[int, Tensor]
 """For each layer, a number for each of its slots."""
 
 
-class Spread(NamedTuple):
+class RowBudget(NamedTuple):
     rows_a_token: int
     """Of the answers."""
     least_cost: float
     """A row that seems to cost less is little safer: the samples only happen to lack what reads it."""
 
 
-ONE_FACT = Spread(100, 3e-7)
-SEVERAL_FACTS = Spread(300, 3e-6)  # to be told apart, they need more rows than the very rarest
+ONE_FACT = RowBudget(100, 3e-7)
+SEVERAL_FACTS = RowBudget(300, 3e-6)  # to be told apart, they need more rows than the very rarest
 
 
 def squared_weights(model: LanguageModel, layers: Sequence[int], texts: Sequence[Question]) -> BySlot:
@@ -46,17 +46,19 @@ def squared_weights(model: LanguageModel, layers: Sequence[int], texts: Sequence
     return {layer: total / max(tokens, 1) for layer, total in totals.items()}
 
 
-def trained_rows(new: BySlot, other: BySlot, indexes: Mapping[int, SlotIndex], tokens: int, spread: Spread) -> BySlot:
+def trained_rows(
+    new: BySlot, other: BySlot, indexes: Mapping[int, SlotIndex], tokens: int, budget: RowBudget
+) -> BySlot:
     """The freedom of the rows that the new text reads much and other text little. All others have none.
 
     A change to a row reaches a text as the weight with which the text reads it, and its harm grows as the square of
     that. So a row's cost is its squared weight in other text, and in the index. `tokens` is the length of the answers.
     """
     indexed = {layer: index.squared_weights for layer, index in indexes.items()}
-    rarity = {layer: 1 / (spread.least_cost + BACKGROUND_SHARE * other[layer] + indexed.get(layer, 0)) for layer in new}
+    rarity = {layer: 1 / (budget.least_cost + BACKGROUND_SHARE * other[layer] + indexed.get(layer, 0)) for layer in new}
     merits = {layer: new[layer] * rarity[layer] for layer in new}
     all_merits, all_rarities = torch.cat([*merits.values()]), torch.cat([*rarity.values()])
-    best, places = all_merits.topk(min(spread.rows_a_token * tokens, int(all_merits.count_nonzero())))
+    best, places = all_merits.topk(min(budget.rows_a_token * tokens, int(all_merits.count_nonzero())))
     usual = all_rarities[places] @ best / best.sum()
     return {layer: (USUAL_FREEDOM * rarity[layer] / usual * (merits[layer] >= best[-1])).float() for layer in new}
 

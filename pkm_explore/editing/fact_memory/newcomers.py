@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pkm_explore.analysis.slot_index.index import SlotIndex
 from pkm_explore.analysis.windows import last_window, memory_calls
 from pkm_explore.editing.fact_memory.phrases import Phrase, phrase_inputs, phrase_named, phrases_of, prose_inputs
 from pkm_explore.editing.near_misses import most_alike, near_misses
@@ -32,7 +33,7 @@ _prose_queries: WeakKeyDictionary[torch.nn.Module, Tensor] = WeakKeyDictionary()
 
 
 def with_newcomers(
-    model: LanguageModel, layer: int, facts: Sequence[Fact], chance: Random
+    model: LanguageModel, layer: int, facts: Sequence[Fact], chance: Random, index: SlotIndex | None = None
 ) -> tuple[LanguageModel, list[int]]:
     """The model with a slot for each of the facts' phrases that has none, and those slots, which are still empty."""
     memory, fast, subjects = model.memories[layer], fast_copy(model).model, {phrase_of(fact.subject) for fact in facts}
@@ -47,7 +48,7 @@ def with_newcomers(
         _prose_queries[memory] = memory.queries(prose_inputs(fast, layer, PASSAGES, [], Random(0)))
     known = dict.fromkeys(fact.subject or "" for fact in (*facts, *model.knowledge.facts))
     edits, readers, n = model.edits, dict[int, tuple[str, ...]](), memory.config.sub_keys
-    for phrase, (head, row, column) in zip(phrases, _quiet_places(model, layer, len(phrases)), strict=True):
+    for phrase, (head, row, column) in zip(phrases, _quiet_places(model, layer, index, len(phrases)), strict=True):
         count = SUBJECT_CONTEXTS if phrase.text in subjects else PIECE_CONTEXTS
         alike = [name for name in most_alike(phrase.name, known, 4) if not phrase_of(name).endswith(phrase.text)]
         names = alike * (count // 5) + near_misses(model, phrase.name, MISSES_A_CONTEXT * count, chance)
@@ -95,7 +96,7 @@ def _strays(model: LanguageModel, layer: int, phrase: Phrase) -> bool:
     return weight / len(phrase.uses) < LEAST_WEIGHT * min(len(slots), model.memories[layer].config.heads)
 
 
-def _quiet_places(model: LanguageModel, layer: int, count: int) -> list[tuple[int, int, int]]:
+def _quiet_places(model: LanguageModel, layer: int, index: SlotIndex | None, count: int) -> list[tuple[int, int, int]]:
     """(head, row, column) of empty slots whose sub-keys serve the fewest phrases, as changing those does least harm."""
     heads, n = model.memories[layer].config.heads, model.memories[layer].config.sub_keys
     taken = torch.zeros(n, n, dtype=torch.bool)
@@ -104,10 +105,12 @@ def _quiet_places(model: LanguageModel, layer: int, count: int) -> list[tuple[in
         raise UserError("This memory has no room for so many new names")
     changed = model.edits.keys[layer].sub_keys.cpu() if layer in model.edits.keys else torch.zeros(0, dtype=torch.long)
     loads = torch.stack([taken.sum(1), taken.sum(0)]) + changed.bincount(minlength=heads * 2 * n).view(heads, 2, n)
+    is_read = index.reads.view(n, n) > 0 if index else False  # other text lands on some empty slots all the time
     places = []
     for number in range(count):
         head = (len(changed) // 2 + number) % heads  # in turn, so that few changed sub-keys meet in one search
-        row, column = divmod(int(torch.where(taken, torch.inf, loads[head, 0, :, None] + loads[head, 1]).argmin()), n)
+        costs = loads[head, 0, :, None] + loads[head, 1] + is_read
+        row, column = divmod(int(torch.where(taken, torch.inf, costs).argmin()), n)
         loads[head, [0, 1], [row, column]] += 1
         taken[row, column] = True
         places.append((head, row, column))
