@@ -192,7 +192,7 @@ class Knowledge:
     def from_json(cls, stored: dict[str, Any]) -> "Knowledge":
         """The first two formats have only facts, readers and retired."""
         sheets = tuple(map(Sheet.from_json, stored.get("sheets", ())))
-        cells = (cell.first_wording() for sheet in sheets for cell in sheet.cells if cell.value.removeprefix("the "))
+        cells = (cell.first_wording() for sheet in sheets for cell in sheet.cells if cell.answer)
         return cls(
             facts=tuple(Fact(*map(str, fact)) for fact in (*cells, *stored["facts"])),
             readers={int(slot): tuple(map(str, phrases)) for slot, phrases in dict(stored["readers"]).items()},

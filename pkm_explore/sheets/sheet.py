@@ -64,21 +64,27 @@ class Cell(NamedTuple):
     def value(self) -> str:
         return self.row.values[self.column.names[0]]
 
+    @property
+    def answer(self) -> str:
+        """The "the" of "the yen" goes into a sentence's opening, and is not part of the answer."""
+        return self.value.removeprefix("the ")
+
     def worded(self, wording: str, subject: str, name: str) -> tuple[str, str, str]:
-        """(prompt, answer, subject). The "the" of "the yen" goes into a sentence's opening, and is not the answer."""
-        prompt, answer = filled(wording, subject, name), self.value.removeprefix("the ")
+        """(prompt, answer, subject)"""
+        prompt, answer = filled(wording, subject, name), self.answer
         if answer != self.value and not is_question(wording):
             prompt += " the"
         return prompt, f" {answer}", subject if subject in prompt else prompt[: len(subject)]
 
     def first_wording(self) -> tuple[str, str, str]:
-        form = (self.column.forms or GENERIC_FORMS)[0]
-        return self.worded(_first_choices(form), self.row.names[0], self.column.names[0])
+        return self._plainly((self.column.forms or GENERIC_FORMS)[0])
 
     def plain_wordings(self) -> list[tuple[str, str, str]]:
         """Those that most people try first."""
-        forms = GENERIC_FORMS[:PLAIN_FORMS]
-        return [self.worded(_first_choices(form), self.row.names[0], self.column.names[0]) for form in forms]
+        return [self._plainly(form) for form in GENERIC_FORMS[:PLAIN_FORMS]]
+
+    def _plainly(self, form: str) -> tuple[str, str, str]:
+        return self.worded(_first_choices(form), self.row.names[0], self.column.names[0])
 
     def any_wording(self, chance: Random) -> tuple[str, str, str]:
         return self.worded(self.column.any_wording(chance), self.row.any_name(chance), self.column.any_name(chance))
@@ -103,7 +109,7 @@ class Sheet:
     @cached_property
     def emptied_cells(self) -> list[Cell]:
         """A saved sheet keeps the cell of a fact that has changed or gone, without its value."""
-        return [cell for cell in self.cells if not cell.value.removeprefix("the ")]
+        return [cell for cell in self.cells if not cell.answer]
 
     def any_cell(self, chance: Random) -> Cell:
         """Every column is as likely as any other."""

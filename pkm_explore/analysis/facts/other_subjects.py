@@ -30,7 +30,7 @@ def _about_others(model: LanguageModel, prompt: str, answer: str) -> list[str]:
     for sheet in model.knowledge.sheets:
         cells = [cell for row in sheet.rows_named_in(prompt) for cell in sheet.cells_of(row)]
         asked = sheet.find(prompt)  # an edit may have given it an answer that the sheet does not have
-        for cell in sorted(cells, key=lambda cell: (cell.value.removeprefix("the ") != answer, cell != asked)):
+        for cell in sorted(cells, key=lambda cell: (cell.answer != answer, cell != asked)):
             names = "|".join(map(re.escape, sorted(cell.row.names, key=len, reverse=True)))
             if found := re.search(names, prompt, re.IGNORECASE):
                 column = sheet.cells_by_column[cell.column]
